@@ -1,0 +1,1 @@
+"""One absl binary per command: flags in, library call, output."""

@@ -1,0 +1,1 @@
+"""Images, labelled image sets and the batcher."""

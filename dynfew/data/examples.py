@@ -1,0 +1,81 @@
+"""A labelled set as one table of pixels or features, kept on disk."""
+
+import dataclasses
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from dynfew.data import images
+from dynfew.data.folders import ImageSet, as_text
+from dynfew.data.streams import chunks, map_ahead
+from dynfew.errors import DynfewError, log
+from dynfew.progress import progress
+
+
+@dataclasses.dataclass(frozen=True)
+class Examples:
+    """Class `i` is `rows[starts[i] : starts[i] + counts[i]]`."""
+
+    labels: list[str]
+    starts: np.ndarray
+    counts: np.ndarray
+    rows: np.ndarray
+
+    @classmethod
+    def stacked(cls, labels: list[str], counts: Sequence[int], rows: np.ndarray) -> "Examples":
+        """For classes that follow one another in `rows`."""
+        return cls(labels, np.cumsum(counts) - counts, np.array(counts), rows)
+
+    def select(self, classes: np.ndarray) -> "Examples":
+        """Some of the classes, over the same rows."""
+        labels = [self.labels[index] for index in classes]
+        return Examples(labels, self.starts[classes], self.counts[classes], self.rows)
+
+    def indices(self) -> np.ndarray:
+        """The rows in use, class by class."""
+        before = np.cumsum(self.counts) - self.counts
+        return np.arange(self.counts.sum()) + np.repeat(self.starts - before, self.counts)
+
+
+def collect(classes: ImageSet, results: Iterable[np.ndarray | str]) -> Examples:
+    """Tabulates a row, or the reason for its absence, for each image of `classes` in order.
+
+    The table is a mapped temporary file, so a set need not fit in memory.
+    """
+    counts: dict[str, int] = {}
+    sources = ((label, path) for label, paths in classes.items() for path in paths)
+    with tempfile.TemporaryFile() as file:
+        for (label, path), result in zip(sources, results, strict=True):
+            if isinstance(result, str):
+                log.error(f"cannot read {as_text(path)}: {result}")
+                continue
+            row = result
+            file.write(row.tobytes())
+            counts[label] = counts.get(label, 0) + 1
+        if not counts:
+            raise DynfewError("none of the images can be read")
+        file.flush()
+        rows = np.memmap(file, row.dtype, "r", shape=(sum(counts.values()), *row.shape))
+    return Examples.stacked(list(counts), list(counts.values()), np.asarray(rows))
+
+
+def load_pixels(classes: ImageSet, size: int) -> Examples:
+    """Decodes every image once, to uint8 rows [size, size, 3]."""
+
+    def read(path: Path) -> np.ndarray | str:
+        try:
+            return images.pixels(images.decode(images.encoded(path), 2 * size), size)
+        except images.UnreadableImageError as error:
+            return str(error)
+
+    def results() -> Iterator[np.ndarray | str]:
+        # Small images decode faster than threads can be handed them one by one.
+        threads = min(8, os.cpu_count() or 1)
+        for chunk in map_ahead(lambda c: list(map(read, c)), chunks(paths, 32), threads, threads):
+            yield from chunk
+
+    paths = [path for paths in classes.values() for path in paths]
+    return collect(classes, progress(results(), "reading", len(paths)))

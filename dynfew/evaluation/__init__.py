@@ -1,0 +1,1 @@
+"""Accuracy over sampled episodes, and its measures."""

@@ -1,0 +1,1 @@
+"""A user's enrolled classes: storage, fitting and prediction."""

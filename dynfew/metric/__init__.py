@@ -1,0 +1,1 @@
+"""Whitening and calibration, fitted to a set of examples in NumPy."""

@@ -1,0 +1,1 @@
+"""Class encoders, comparators, the network and the graph cache."""

@@ -1,0 +1,89 @@
+"""Files that survive a kill: atomic writes, versioned archives, and the cache folder."""
+
+import contextlib
+import io
+import json
+import os
+import uuid
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from dynfew.errors import DynfewError
+
+Arrays = dict[str, np.ndarray]
+Json = dict[str, Any]
+
+ARCHIVE_VERSION = 1
+
+
+def cache_dir() -> Path:
+    """Where dynfew keeps what it can always make again."""
+    base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("DYNFEW_CACHE") or base / "dynfew")
+
+
+@contextlib.contextmanager
+def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
+    """Opens a file that takes the place of `path` only once it is whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def pack(meta: Json, arrays: Mapping[str, np.ndarray]) -> bytes:
+    """An .npz archive of named arrays, with `meta` and the format version as JSON."""
+    header = json.dumps({"version": ARCHIVE_VERSION, **meta}).encode()
+    buffer = io.BytesIO()
+    np.savez(buffer, allow_pickle=False, meta=np.frombuffer(header, np.uint8), **arrays)
+    return buffer.getvalue()
+
+
+def unpack(source: Path | bytes) -> tuple[Json, Arrays]:
+    """Reads what `pack` wrote."""
+    name = "the stored archive" if isinstance(source, bytes) else source
+    try:
+        with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+            arrays = dict(np.load(file, allow_pickle=False))
+        meta = json.loads(arrays.pop("meta").tobytes())
+    except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        raise DynfewError(f"{name} is damaged or was not written by dynfew") from error
+    check_version(meta.pop("version"), ARCHIVE_VERSION, name)
+    return meta, arrays
+
+
+def save(path: Path, meta: Json, arrays: Mapping[str, np.ndarray]) -> None:
+    """Writes an archive to `path` atomically."""
+    with replacing(path) as file:
+        file.write(pack(meta, arrays))
+
+
+def check_version(found: int, supported: int, name: object) -> None:
+    """Refuses a format from a later release."""
+    if found > supported:
+        raise DynfewError(
+            f"{name} has format version {found}, and this dynfew reads up to {supported}: "
+            "upgrade dynfew"
+        )
+
+
+def prefixed(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
+    """Puts arrays under `prefix/`."""
+    return {f"{prefix}/{name}": array for name, array in arrays.items()}
+
+
+def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
+    """The inverse of `prefixed`."""
+    start = f"{prefix}/"
+    return {name.removeprefix(start): a for name, a in arrays.items() if name.startswith(start)}
