@@ -16,7 +16,7 @@ from dynfew.progress import progress
 from dynfew.runtime import fast_dtype, tf
 
 # Small enough for activations to stay in a CPU's cache.
-_PIXELS_PER_BATCH = 8 * 224 * 224
+_PIXELS_PER_BATCH = 16 * 224 * 224
 
 
 @dataclasses.dataclass
@@ -43,7 +43,7 @@ class Embedder:
         self._backbone = backbone
         dtype = fast_dtype() if backbone.has_fast_path and not exact else tf.float32
         self._precision = "exact" if exact else dtype.name
-        self.run = tf.function(
+        self._run = tf.function(
             lambda pixels: backbone(pixels, False, dtype),
             input_signature=[backbone.pixel_spec],
             autograph=False,
@@ -62,12 +62,17 @@ class Embedder:
         )
         for chunk in chunks(progress(loaded, "embedding", len(sources)), self._batch):
             if new := [item for item in chunk if item.pixels is not None]:
-                batch = self.run(np.array([item.pixels for item in new])).numpy()
+                batch = self.of_pixels(np.array([item.pixels for item in new]))
                 for item, features in zip(new, batch, strict=True):
                     item.features, item.pixels = features, None
                     if cache:
                         cache.put(item.digest, features)
             yield from chunk
+
+    def of_pixels(self, pixels: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+        """Decoded images [B, S, S, 3], or only the given `rows` of them, to features [B, d]."""
+        rows = np.arange(len(pixels)) if rows is None else rows
+        return np.concatenate([self._run(pixels[part]) for part in chunks(rows, self._batch)])
 
     def examples(self, classes: ImageSet) -> Examples:
         """The features of a whole image set."""

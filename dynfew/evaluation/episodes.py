@@ -1,0 +1,109 @@
+"""Accuracy over sampled episodes, on features."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from dynfew.data.batcher import STRANGER, Batcher, require_classes
+from dynfew.data.examples import Examples
+from dynfew.errors import DynfewError
+from dynfew.metric.groups import Groups
+from dynfew.model.classifier import Classifier, Enroller
+from dynfew.model.graph_cache import GraphCache
+from dynfew.model.head import Head
+from dynfew.runtime import tf
+
+_COMPARISONS = 4_000  # pairs of query and class scored at once
+
+
+@dataclasses.dataclass(frozen=True)
+class Episode:
+    """Classes of unequal size, with queries [Q, d] and their classes [Q]."""
+
+    support: Groups
+    query: np.ndarray
+    target: np.ndarray
+
+
+def unequal_episodes(
+    examples: Examples,
+    ways: int,
+    shots: Sequence[int],
+    queries: int,
+    episodes: int,
+    seed: int,
+    strangers: int = 0,
+) -> Iterator[Episode]:
+    """Each class draws its count from those of `shots` that leave it a query.
+
+    `strangers` more queries come from classes outside the episode.
+    """
+    if ways < 2:
+        raise DynfewError("episodes with unequal shots need at least 2 ways")
+    require_classes(examples.counts, min(shots), ways)
+    rng = np.random.default_rng(seed)
+    starts, counts = examples.starts, examples.counts
+    for _ in range(episodes):
+        classes = rng.choice(np.flatnonzero(counts > min(shots)), ways, replace=False)
+        support, query = [], []
+        for index in classes:
+            rows = starts[index] + rng.permutation(counts[index])
+            count = rng.choice([n for n in shots if n < len(rows)])
+            support.append(rows[:count])
+            query.append(np.resize(rows[count:], queries))
+        outside = rng.choice(np.setdiff1d(np.arange(len(counts)), classes), strangers)
+        query.append(starts[outside] + rng.integers(counts[outside]))
+        yield Episode(
+            Groups(examples.rows[np.concatenate(support)], np.array([len(s) for s in support])),
+            examples.rows[np.concatenate(query)],
+            np.concatenate([np.repeat(np.arange(ways), queries), np.full(strangers, STRANGER)]),
+        )
+
+
+class Evaluator:
+    """Keeps its graphs from one call to the next, and follows the head's weights as they change."""
+
+    def __init__(self, head: Head, trained: bool) -> None:
+        self._head = head
+        self._enroller = Enroller(head, trained)
+        self.graphs = GraphCache(
+            lambda support, query: head(support, query, training=False),
+            lambda n: [
+                tf.TensorSpec([None, None, n, head.size]),
+                tf.TensorSpec([None, None, head.size]),
+            ],
+        )
+
+    def logits(
+        self, examples: Examples, ways: int, shots: int, queries: int, episodes: int, seed: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Logits [episodes, Q, ways] and targets [episodes, Q]. One way adds as many strangers."""
+        require_classes(examples.counts, shots, ways)
+        queries *= 2 if ways == 1 else 1
+        batch = Batcher(examples, [shots], ways, queries, episodes, seed).indices(0)
+        size = max(1, _COMPARISONS // (ways * max(ways * queries, shots * min(shots, 32) // 4)))
+        logits = [
+            self.graphs[shots](
+                tf.constant(examples.rows[batch.support[start : start + size]]),
+                tf.constant(examples.rows[batch.query[start : start + size]]),
+            )
+            for start in range(0, episodes, size)
+        ]
+        return np.concatenate(logits), batch.target
+
+    def accuracies(
+        self, examples: Examples, ways: int, shots: int, queries: int, episodes: int, seed: int
+    ) -> np.ndarray:
+        """Of the bare network, for each episode."""
+        logits, target = self.logits(examples, ways, shots, queries, episodes, seed)
+        answer = np.where(logits[..., 0] > 0, 0, STRANGER) if ways == 1 else logits.argmax(-1)
+        return np.asarray((answer == target).mean(1))
+
+    def answers(self, episode: Episode, accept_rate: float = 0.95) -> dict[str, np.ndarray]:
+        """What a gallery of the episode's examples says of its queries."""
+        classifier = Classifier(self._head, self._enroller(episode.support, accept_rate))
+        return {name: value.numpy() for name, value in classifier(episode.query).items()}
+
+    def gallery_accuracy(self, episode: Episode) -> float:
+        return float(np.mean(self.answers(episode)["probabilities"].argmax(1) == episode.target))

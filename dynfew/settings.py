@@ -1,0 +1,141 @@
+"""Settings as frozen dataclasses. Each field is also a flag, so this file loads no TensorFlow."""
+
+import dataclasses
+import math
+from typing import Any
+
+from dynfew.errors import DynfewError
+
+DEFAULT_SHOTS = (1, 2, 3, 4, 5)
+
+
+def option(
+    default: Any, about: str, choices: tuple[str, ...] = (), least: float | None = None
+) -> Any:
+    return dataclasses.field(
+        default=default, metadata={"about": about, "choices": choices, "least": least}
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Checked:
+    """Refuses a value outside its field's choices or bounds."""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value, rules = getattr(self, field.name), field.metadata
+            if value is None:
+                continue
+            if isinstance(field.default, tuple):
+                values = [value] if isinstance(value, int | str) else value
+                object.__setattr__(self, field.name, value := tuple(dict.fromkeys(values)))
+                if field.default and not value:
+                    raise DynfewError(f"{field.name} needs at least one value")
+            if rules["choices"] and value not in rules["choices"]:
+                choices = ", ".join(rules["choices"])
+                raise DynfewError(f"{field.name} must be one of {choices}, not {value!r}")
+            for number in value if isinstance(value, tuple) else [value]:
+                if rules["least"] is not None and not rules["least"] <= number < math.inf:
+                    raise DynfewError(
+                        f"{field.name} must be at least {rules['least']}, not {number}"
+                    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Architecture(Checked):
+    encoder: str = option("relational", "Class encoder.", ("relational", "sum", "mean"))
+    comparator: str = option(
+        "bi_attention",
+        "Compares a query with a class.",
+        ("bi_attention", "mlp", "cosine", "euclidean", "relation_net"),
+    )
+    residual: bool = option(True, "Learn a correction to cosine. Off gives the papers as written.")
+    hidden: int = option(256, "Hidden width of g_θ and f_φ.", least=1)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunSettings(Checked):
+    """What `train` and `pretrain` share."""
+
+    backbone: str = option(
+        "dinov2_small",
+        "conv4, mnist_cnn, resnet12, resnet50, dinov2_small, a KerasHub preset or a `pretrain` "
+        "directory.",
+    )
+    image_size: int | None = option(None, "Pixels a side. Default: the backbone's.", least=16)
+    width: float = option(1.0, "Channel multiplier for a backbone made from scratch.", least=0.01)
+    steps: int = option(2000, "Training steps.", least=0)
+    batch_size: int | None = option(
+        None,
+        "Over all replicas. In `train`, tasks a step: by default one for each replica, or 128 "
+        "with --ways=1. In `pretrain`, images a step: by default 64.",
+        least=1,
+    )
+    optimizer: str = option("adam", "The last two are SGD.", ("adam", "momentum", "nesterov"))
+    learning_rate: float = option(1e-3, "Peak learning rate.", least=0)
+    schedule: str = option(
+        "cosine",
+        "Of the learning rate. `halving` halves it every 1,000 steps, as Ke et al. do.",
+        ("cosine", "constant", "halving"),
+    )
+    weight_decay: float = option(0.0, "On matrices and kernels.", least=0)
+    augment: str = option(
+        "auto",
+        "For a backbone in training. `auto` is `drawings` for conv4 and mnist_cnn, else `photos`.",
+        ("auto", "none", "drawings", "photos"),
+    )
+    validate_every: int = option(200, "Steps between validations.", least=1)
+    seed: int = option(0, "Fixes the first weights and every batch.", least=0)
+    distribute: str = option(
+        "auto",
+        "`auto` follows TF_CONFIG, or else uses every GPU there is.",
+        ("auto", "mirrored", "multi_worker"),
+    )
+    mixed_precision: bool = option(False, "Compute in bfloat16. Weights stay float32.")
+    xla: bool = option(False, "Compile each step with XLA.")
+
+    @property
+    def augmentation(self) -> str:
+        if self.augment != "auto":
+            return self.augment
+        return "drawings" if self.backbone in ("conv4", "mnist_cnn") else "photos"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainSettings(RunSettings, Architecture):
+    freeze_backbone: bool | None = option(None, "Default: frozen if it is already trained.")
+    feature_map: bool = option(False, "Use the backbone's map, flattened, instead of its mean.")
+    shots: tuple[int, ...] = option(DEFAULT_SHOTS, "Example counts; one a batch.", least=1)
+    ways: int = option(20, "Classes a task, at most. 1 is yes/no verification.", least=1)
+    queries: int | None = option(None, "Queries a class. Default: 3, or 1 if --ways=1.", least=1)
+    one_way_loss: bool = option(True, "Add the yes/no loss to the softmax over classes.")
+
+    @property
+    def architecture(self) -> Architecture:
+        return Architecture(**{f.name: getattr(self, f.name) for f in dataclasses.fields(Architecture)})
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PretrainSettings(RunSettings):
+    backbone: str = option("resnet12", "What to train.", ("conv4", "mnist_cnn", "resnet12"))
+    optimizer: str = option("nesterov", "The last two are SGD.", ("adam", "momentum", "nesterov"))
+    learning_rate: float = option(0.05, "Peak learning rate.", least=0)
+    weight_decay: float = option(5e-4, "On matrices and kernels.", least=0)
+    early_size: int | None = option(
+        None, "A smaller image size for the first 80% of the steps (resnet12).", least=16
+    )
+    invert: bool = option(False, "Train on negatives: MNIST then looks like Omniglot.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EvaluateSettings(Checked):
+    ways: tuple[int, ...] = option(
+        (), "Classes an episode; 1 is balanced yes/no. Default: 5, or all if fewer.", least=1
+    )
+    shots: tuple[int, ...] = option(DEFAULT_SHOTS, "Example counts, one result each.", least=1)
+    unequal: bool = option(
+        False, "One result: each class draws its own count, and a gallery is fitted to each episode."
+    )
+    queries: int = option(15, "Queries a class.", least=1)
+    episodes: int = option(600, "Episodes a result.", least=2)
+    seed: int = option(0, "Fixes the episodes.", least=0)

@@ -1,0 +1,160 @@
+"""Episodic training: one step graph for each example count, on shared weights."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from dynfew.backbones.embedder import Embedder
+from dynfew.data.batcher import Batcher
+from dynfew.data.examples import Examples
+from dynfew.evaluation.episodes import Evaluator, unequal_episodes
+from dynfew.metric.calibration import logistic
+from dynfew.model.graph_cache import GraphCache
+from dynfew.model.network import Network
+from dynfew.runtime import tf
+from dynfew.settings import TrainSettings
+from dynfew.training import distribution, loop
+
+_VALIDATION_QUERIES = 12_000
+_GALLERY_EPISODES = 12
+_MOST_VALIDATION_IMAGES = 60  # of a class, when they must be embedded anew each time
+
+
+def episode_loss(logits: tf.Tensor, target: tf.Tensor, settings: TrainSettings) -> tf.Tensor:
+    """Logits [T, Q, N] and targets [T, Q] to a scalar.
+
+    A softmax cannot see an offset that all classes share. The yes/no term, in which members and
+    non-members weigh half each, is what gives a lone logit its meaning.
+    """
+    ways = tf.shape(logits)[2]
+    member = tf.one_hot(target, ways)
+    yes_no = tf.nn.sigmoid_cross_entropy_with_logits(member, logits)
+    if settings.ways == 1:
+        return tf.reduce_mean(yes_no)
+    loss = -tf.reduce_sum(member * tf.nn.log_softmax(logits), 2)
+    if settings.one_way_loss:
+        weights = (member + (1 - member) / tf.cast(ways - 1, tf.float32)) / 2
+        loss += tf.reduce_sum(weights * yes_no, 2)
+    return tf.reduce_mean(loss)
+
+
+class EpisodicJob(loop.Job):
+    """Trains the head on rows of features, or the whole network on rows of pixels."""
+
+    def __init__(
+        self,
+        network: Network,
+        training: Examples,
+        validation: Examples,
+        settings: TrainSettings,
+        strategy: tf.distribute.Strategy,
+    ) -> None:
+        self._network, self._validation, self._options = network, validation, settings
+        self._end_to_end = training.rows.ndim > 2
+        super().__init__(network if self._end_to_end else network.head, settings, strategy)
+        one_way = settings.ways == 1
+        self.batcher = Batcher(
+            training,
+            settings.shots,
+            settings.ways,
+            settings.queries or (1 if one_way else 3),
+            distribution.global_batch(strategy, settings.batch_size, 128 if one_way else 1),
+            settings.seed,
+            settings.augmentation if self._end_to_end else "none",
+        )
+        row, dtype = training.rows.shape[1:], training.rows.dtype
+        self.graphs = GraphCache(
+            self.untraced_step,
+            lambda n: [
+                tf.TensorSpec([]),
+                tf.TensorSpec([]),
+                tf.TensorSpec([None, None, n, *row], dtype),
+                tf.TensorSpec([None, None, *row], dtype),
+                tf.TensorSpec([None, None], tf.int32),
+            ],
+        )
+        self._evaluator = Evaluator(network.head, trained=True)
+        self._embedder = Embedder(network.backbone, exact=True)
+        if not self._end_to_end:
+            self._adapt_to(training)
+
+    def loss(self, *batch: tf.Tensor) -> tf.Tensor:
+        support, query, target = batch
+        if self._end_to_end:
+            support, query = self._embed_together(support, query)
+        return episode_loss(self._network.head(support, query, True, self.dtype), target, self._options)
+
+    def batches(self, start: int, stop: int) -> Iterable[Sequence[tf.Tensor]]:
+        batches: Iterable[Sequence[tf.Tensor]] = self.batcher.dataset(start, stop)
+        return batches
+
+    def step(self, number: tf.Tensor, rate: tf.Tensor, batch: Sequence[tf.Tensor]) -> tf.Tensor:
+        shots, *tensors = batch
+        return self.graphs[int(shots)](number, rate, *tensors)
+
+    def validate(self) -> float:
+        """The mean of the accuracies that the loss asks for, over all counts, on fixed episodes."""
+        examples, options = self._validation_features(), self._options
+        second_largest = np.sort(examples.counts)[-2]
+        shots = sorted({min(n, second_largest - 1) for n in options.shots})
+        ways = min(options.ways, int((examples.counts > shots[-1]).sum()))
+
+        def bare(ways: int) -> float:
+            some = shots[:: -(-len(shots) // 5)]
+            episodes = _VALIDATION_QUERIES // (5 * max(2, ways) * len(some))
+            return float(np.mean([self._evaluator.accuracies(examples, ways, n, 5, max(2, episodes), 0) for n in some]))
+
+        accuracies = [bare(1)] if ways == 1 or options.one_way_loss else []
+        if ways > 1 and options.residual and not self._end_to_end:
+            # A gallery whitens by itself, so only what training adds on top of that counts.
+            episodes = unequal_episodes(examples, ways, shots, 15, _GALLERY_EPISODES, 0)
+            accuracies.append(float(np.mean([*map(self._evaluator.gallery_accuracy, episodes)])))
+        elif ways > 1:
+            accuracies.append(bare(ways))
+        return float(np.mean(accuracies))
+
+    def result(self) -> bytes:
+        return self._network.to_bytes()
+
+    def _embed_together(self, support: tf.Tensor, query: tf.Tensor) -> list[tf.Tensor]:
+        """One pass, so that batch norm treats examples and queries alike."""
+        backbone = self._network.backbone
+        flat = [tf.reshape(x, [-1, *x.shape[-3:]]) for x in (support, query)]
+        features = backbone(tf.concat(flat, 0), True, self.dtype)
+        parts = tf.split(features, [tf.shape(flat[0])[0], -1])
+        return [
+            tf.ensure_shape(
+                tf.reshape(part, tf.concat([tf.shape(x)[:-3], [features.shape[1]]], 0)),
+                [*x.shape[:-3], features.shape[1]],
+            )
+            for part, x in zip(parts, (support, query), strict=True)
+        ]
+
+    def _validation_features(self) -> Examples:
+        if not self._end_to_end:
+            return self._validation
+        counts = np.minimum(self._validation.counts, _MOST_VALIDATION_IMAGES)
+        some = dataclasses.replace(self._validation, counts=counts)
+        features = self._embedder.of_pixels(some.rows, some.indices())
+        return Examples.stacked(some.labels, counts.tolist(), features)
+
+    def _adapt_to(self, training: Examples) -> None:
+        """Sets what needs no gradient, so that step 0 is a fair rival to later steps."""
+        head, rows = self._network.head, training.indices()
+        head.standardise_like(training.rows[rows[:: -(-len(rows) // 5000)]])
+        if not self._options.residual:
+            return
+        shots = sorted({min(self._options.shots), max(self._options.shots)})
+        lines = []
+        for count in shots:
+            logits, target = self._evaluator.logits(training, 1, count, 2, 500, 0)
+            yes, no = logits[target == 0, 0], logits[target != 0]
+            slope, offset = logistic(yes, no, np.full(len(yes), 1 / len(yes)))
+            lines.append([np.log(slope), -offset / slope / head.TYPICAL_SCALE])
+        # Both are a + b / n: exact at the two counts, or flat if there is one.
+        design = np.array([[1, 1 / count][: len(shots)] for count in shots])
+        change = np.zeros((2, 2), np.float32)
+        change[: len(shots)] = np.linalg.solve(design, lines)
+        head.log_scale.assign_add(change[:, 0])
+        head.threshold.assign_add(change[:, 1])

@@ -1,0 +1,72 @@
+"""From labelled images to a trained network in a work directory."""
+
+from pathlib import Path
+
+import numpy as np
+
+from dynfew.backbones.embedder import Embedder
+from dynfew.backbones.registry import FROM_SCRATCH, load_backbone
+from dynfew.data.batcher import require_classes
+from dynfew.data.examples import load_pixels
+from dynfew.data.folders import ImageSet
+from dynfew.errors import DynfewError, log, some
+from dynfew.model.head import Head
+from dynfew.model.network import MODEL_FILE, Network
+from dynfew.settings import TrainSettings
+from dynfew.training import distribution, loop
+from dynfew.training.episodic import EpisodicJob
+from dynfew.training.workdir import Workdir
+
+_VALIDATION_SHARE = 0.15
+
+
+def hold_out(classes: ImageSet, seed: int) -> tuple[ImageSet, ImageSet]:
+    """(training, validation). The two largest classes train; the rest are sampled across sizes."""
+    usable = [label for label, paths in classes.items() if len(paths) > 1]
+    if len(usable) < 4:
+        raise DynfewError(
+            "training needs at least 4 classes with 2 or more images, 2 of them to validate on, "
+            f"and there are {len(usable)}"
+        )
+    shuffled = [usable[i] for i in np.random.default_rng(seed).permutation(len(usable))]
+    candidates = sorted(shuffled, key=lambda label: -len(classes[label]))[2:]
+    count = max(2, round(_VALIDATION_SHARE * len(usable)))
+    held_out = {candidates[index * len(candidates) // count] for index in range(count)}
+    return (
+        {label: paths for label, paths in classes.items() if label not in held_out},
+        {label: paths for label, paths in classes.items() if label in held_out},
+    )
+
+
+def train(
+    classes: ImageSet, validation: ImageSet | None, path: Path, settings: TrainSettings
+) -> loop.History:
+    """Leaves in `path` the network that validates best. Without `validation`, holds classes out."""
+    if validation is None:
+        classes, validation = hold_out(classes, settings.seed)
+    counts = np.array([len(paths) for paths in classes.values()])
+    require_classes(counts, max(settings.shots), min(2, settings.ways))
+    fewest = min(settings.shots) + 1
+    if unused := [label for label, paths in classes.items() if len(paths) < fewest]:
+        log.warning(f"too few images to train on (under {fewest}) in: {some(unused, 20)}")
+
+    strategy = distribution.choose_strategy(settings.distribute)
+    workdir = Workdir(path, MODEL_FILE, settings, classes | validation, distribution.is_chief(strategy))
+    with strategy.scope():
+        backbone = load_backbone(
+            settings.backbone,
+            image_size=settings.image_size,
+            width=settings.width,
+            feature_map=settings.feature_map or settings.comparator == "relation_net",
+            seed=settings.seed,
+        )
+        head = Head(backbone.feature_shape, settings.architecture, settings.seed)
+    frozen = settings.freeze_backbone
+    if frozen or (frozen is None and settings.backbone not in FROM_SCRATCH):
+        tables = list(map(Embedder(backbone).examples, (classes, validation)))
+    else:
+        backbone.unfreeze()
+        tables = [load_pixels(part, backbone.spec.image_size) for part in (classes, validation)]
+    require_classes(tables[1].counts, 1, 2)
+    network = Network(backbone, head, tuple(classes))
+    return loop.run(EpisodicJob(network, tables[0], tables[1], settings, strategy), workdir)
