@@ -1,0 +1,11 @@
+"""Few-shot image classification for classes of unequal size.
+
+The names listed here are the public API. Everything else may change between releases.
+"""
+
+from dynfew.api.gallery import Gallery
+from dynfew.api.networks import evaluate, export, pretrain, train
+from dynfew.data.named import Dataset
+from dynfew.errors import DynfewError
+
+__all__ = ["Dataset", "DynfewError", "Gallery", "evaluate", "export", "pretrain", "train"]

@@ -112,7 +112,9 @@ class TrainSettings(RunSettings, Architecture):
 
     @property
     def architecture(self) -> Architecture:
-        return Architecture(**{f.name: getattr(self, f.name) for f in dataclasses.fields(Architecture)})
+        return Architecture(
+            **{f.name: getattr(self, f.name) for f in dataclasses.fields(Architecture)}
+        )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -134,7 +136,8 @@ class EvaluateSettings(Checked):
     )
     shots: tuple[int, ...] = option(DEFAULT_SHOTS, "Example counts, one result each.", least=1)
     unequal: bool = option(
-        False, "One result: each class draws its own count, and a gallery is fitted to each episode."
+        False,
+        "One result: each class draws its own count, and a gallery is fitted to each episode.",
     )
     queries: int = option(15, "Queries a class.", least=1)
     episodes: int = option(600, "Episodes a result.", least=2)

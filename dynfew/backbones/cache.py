@@ -32,7 +32,10 @@ class FeatureCache:
 
     def put(self, digest: str, features: np.ndarray) -> None:
         data = features.astype("<f4").tobytes()
-        with contextlib.suppress(OSError), storage.replacing(self._path(digest), durable=False) as f:
+        with (
+            contextlib.suppress(OSError),
+            storage.replacing(self._path(digest), durable=False) as f,
+        ):
             f.write(_checksum(data) + data)
 
     def _path(self, digest: str) -> Path:

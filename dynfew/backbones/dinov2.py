@@ -91,7 +91,9 @@ class Dinov2(Backbone):
             key = by_head(dense(context, f"{index}.key"), length)
             value = by_head(dense(context, f"{index}.value"), length)
             attended = tf.nn.softmax(tf.matmul(query, key, transpose_b=True)) @ value
-            x += dense(tf.reshape(tf.transpose(attended, [0, 2, 1, 3]), [-1, width]), f"{index}.mix")
+            x += dense(
+                tf.reshape(tf.transpose(attended, [0, 2, 1, 3]), [-1, width]), f"{index}.mix"
+            )
             hidden = tf.nn.gelu(dense(_standardise(x), f"{index}.expand"))
             x += dense(hidden, f"{index}.reduce")
         x = _standardise(tf.cast(x, tf.float32)) * self.weights["scale"] + self.weights["offset"]

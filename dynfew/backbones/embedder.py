@@ -77,7 +77,9 @@ class Embedder:
     def examples(self, classes: ImageSet) -> Examples:
         """The features of a whole image set."""
         results = self([path for paths in classes.values() for path in paths], cached=True)
-        return collect(classes, (r.features if r.features is not None else str(r.error) for r in results))
+        return collect(
+            classes, (r.features if r.features is not None else str(r.error) for r in results)
+        )
 
     def _load(
         self, source: images.ImageLike, cache: FeatureCache | None, thumbnails: bool

@@ -37,9 +37,13 @@ class ResNet50(Backbone):
         for path, kernel in source.items():
             if path.endswith("_conv/kernel"):
                 name = path.removesuffix("_conv/kernel")
-                gain = source[f"{name}_bn/gamma"] / np.sqrt(source[f"{name}_bn/moving_variance"] + 1e-5)
+                gain = source[f"{name}_bn/gamma"] / np.sqrt(
+                    source[f"{name}_bn/moving_variance"] + 1e-5
+                )
                 weights[f"{name}.kernel"] = kernel * gain
-                weights[f"{name}.bias"] = source[f"{name}_bn/beta"] - source[f"{name}_bn/moving_mean"] * gain
+                weights[f"{name}.bias"] = (
+                    source[f"{name}_bn/beta"] - source[f"{name}_bn/moving_mean"] * gain
+                )
         return weights
 
     def forward(self, x: tf.Tensor, training: bool) -> tf.Tensor:

@@ -100,7 +100,10 @@ class Batcher:
 
 
 def by_step(
-    draw: Callable[[int], Sequence[object]], types: Sequence[np.typing.DTypeLike], start: int, stop: int
+    draw: Callable[[int], Sequence[object]],
+    types: Sequence[np.typing.DTypeLike],
+    start: int,
+    stop: int,
 ) -> tf.data.Dataset:
     """`draw(step)` for each step, prefetched."""
     dtypes = [tf.as_dtype(np.dtype(kind)) for kind in types]

@@ -105,10 +105,13 @@ def thumbnail(image: Image.Image) -> bytes:
     """A small JPEG for reports."""
     scale = min(1, 112 / max(image.size))
     size = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
+    return jpeg(image.resize(size, reducing_gap=2), quality=80)
+
+
+def jpeg(image: Image.Image, quality: int) -> bytes:
+    """The pixels alone: no comment or other metadata is carried over."""
     buffer = io.BytesIO()
-    small = image.resize(size, reducing_gap=2)
-    small.info.clear()  # Comments and the like stay out of galleries and reports.
-    small.save(buffer, "JPEG", quality=80)
+    image.save(buffer, "JPEG", quality=quality, comment=b"")
     return buffer.getvalue()
 
 

@@ -16,7 +16,9 @@ def chunks(items: Iterable[A], size: int) -> Iterator[list[A]]:
         yield chunk
 
 
-def map_ahead(function: Callable[[A], B], items: Iterable[A], ahead: int, threads: int) -> Iterator[B]:
+def map_ahead(
+    function: Callable[[A], B], items: Iterable[A], ahead: int, threads: int
+) -> Iterator[B]:
     """`map` on threads, in order, never more than `ahead` results in front of the reader."""
     pending: collections.deque[Future[B]] = collections.deque()
     with ThreadPoolExecutor(threads) as pool:

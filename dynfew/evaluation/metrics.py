@@ -1,5 +1,7 @@
 """Measures of a classifier."""
 
+import math
+
 import numpy as np
 
 
@@ -20,3 +22,11 @@ def auroc(members: np.ndarray, strangers: np.ndarray) -> float:
     ordered = np.sort(strangers)
     below = np.searchsorted(ordered, members, "left") + np.searchsorted(ordered, members, "right")
     return float(below.mean() / (2 * len(strangers)))
+
+
+def wilson_interval(right: int, total: int) -> tuple[float, float]:
+    """The 95% interval of a share. It stays sound for few trials, and at 0 and 1."""
+    z = 1.96
+    half = z * math.sqrt(right * (total - right) / total + z * z / 4)
+    low, high = ((right + z * z / 2 + sign * half) / (total + z * z) for sign in (-1, 1))
+    return max(0.0, low), min(1.0, high)

@@ -48,7 +48,10 @@ class Enroller:
         self.graphs = GraphCache(head.encode, lambda n: [tf.TensorSpec([None, n, head.size])])
         self._correction = tf.function(
             lambda queries, keys: _correction(head, queries, keys),
-            input_signature=[tf.TensorSpec([None, head.size]), tf.TensorSpec([None, head.key_size])],
+            input_signature=[
+                tf.TensorSpec([None, head.size]),
+                tf.TensorSpec([None, head.key_size]),
+            ],
             autograph=False,
         )
 
@@ -67,7 +70,9 @@ class Enroller:
                 support = examples.rows[starts[some, None] + np.arange(count)]
                 parts.append(self.graphs[count](tf.constant(support)))
                 order.extend(some)
-        return Classes(*(np.concatenate(part)[np.argsort(order)] for part in zip(*parts, strict=True)))
+        return Classes(
+            *(np.concatenate(part)[np.argsort(order)] for part in zip(*parts, strict=True))
+        )
 
     def correction(self, queries: np.ndarray, examples: Groups) -> np.ndarray:
         """[Q, d] to [Q, C]."""

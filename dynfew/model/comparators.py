@@ -103,7 +103,9 @@ class BiAttention(Comparator):
         self.w_1 = Dense(self.WIDTH, 1, rng)
         self.w_2 = Dense(self.tokens, 1, rng, gain=0)
         if not architecture.residual:  # The sigmoids are bounded: start with logits from -8 to 8.
-            self.w_2.set_weights({"kernel": np.full((self.tokens, 1), 16 / self.tokens), "bias": np.array([-8.0])})
+            self.w_2.set_weights(
+                {"kernel": np.full((self.tokens, 1), 16 / self.tokens), "bias": np.array([-8.0])}
+            )
 
     def keys(self, embedding: tf.Tensor) -> tf.Tensor:
         return tf.reshape(self.w_c(self._tokenise(embedding)), [-1, self.tokens * self.WIDTH])

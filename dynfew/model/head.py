@@ -87,8 +87,12 @@ class Head(Module):
         embedding, mean, keys = tf.split(keys, [self.size, self.size, -1], 2)
         alone = tf.reshape(query, [-1, 1, self.size])
         encoded = tf.reshape(self.encoder(alone, tf.ones_like(alone[..., 0])), tf.shape(query))
-        change = tf.matmul(unit(encoded), embedding, transpose_b=True) - tf.matmul(unit(query), mean, transpose_b=True)
-        return self.TYPICAL_SCALE * tf.cast(change, tf.float32) + tf.cast(self.comparator(encoded, keys, training), tf.float32)
+        change = tf.matmul(unit(encoded), embedding, transpose_b=True) - tf.matmul(
+            unit(query), mean, transpose_b=True
+        )
+        return self.TYPICAL_SCALE * tf.cast(change, tf.float32) + tf.cast(
+            self.comparator(encoded, keys, training), tf.float32
+        )
 
     def logits(self, query: tf.Tensor, classes: Classes, training: bool) -> tf.Tensor:
         """Queries [T, Q, d] against classes [T, N, ...]: [T, Q, N]."""

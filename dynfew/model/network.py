@@ -1,11 +1,18 @@
 """A backbone with its head, and the file that stores them."""
 
 import dataclasses
+import os
 from pathlib import Path
 
 from dynfew import storage
 from dynfew.backbones.base import Backbone
-from dynfew.backbones.registry import DEFAULT, FROM_SCRATCH, load_backbone, restore_backbone, store_backbone
+from dynfew.backbones.registry import (
+    DEFAULT,
+    FROM_SCRATCH,
+    load_backbone,
+    restore_backbone,
+    store_backbone,
+)
 from dynfew.errors import DynfewError
 from dynfew.layers import Module
 from dynfew.model.head import Head
@@ -41,13 +48,15 @@ class Network(Module):
     def load(cls, source: Path | bytes, backbone: Backbone | None = None) -> "Network":
         """Reads what `to_bytes` gave. A `backbone` takes the place of the stored one."""
         meta, weights = storage.unpack(source)
-        backbone = backbone or restore_backbone(meta["backbone"], storage.under("backbone", weights))
+        backbone = backbone or restore_backbone(
+            meta["backbone"], storage.under("backbone", weights)
+        )
         head = Head(backbone.feature_shape, Architecture(**meta["architecture"]))
         head.set_weights(storage.under("head", weights))
         return cls(backbone, head, tuple(meta["trained_on"]))
 
 
-def open_network(model: str | Path | None, backbone: str | None) -> Network:
+def open_network(model: str | os.PathLike[str] | None, backbone: str | None) -> Network:
     """The model in a work directory, or else an untrained one on a trained backbone."""
     if model is None:
         if backbone in FROM_SCRATCH:

@@ -83,7 +83,9 @@ class EpisodicJob(loop.Job):
         support, query, target = batch
         if self._end_to_end:
             support, query = self._embed_together(support, query)
-        return episode_loss(self._network.head(support, query, True, self.dtype), target, self._options)
+        return episode_loss(
+            self._network.head(support, query, True, self.dtype), target, self._options
+        )
 
     def batches(self, start: int, stop: int) -> Iterable[Sequence[tf.Tensor]]:
         batches: Iterable[Sequence[tf.Tensor]] = self.batcher.dataset(start, stop)
@@ -103,7 +105,14 @@ class EpisodicJob(loop.Job):
         def bare(ways: int) -> float:
             some = shots[:: -(-len(shots) // 5)]
             episodes = _VALIDATION_QUERIES // (5 * max(2, ways) * len(some))
-            return float(np.mean([self._evaluator.accuracies(examples, ways, n, 5, max(2, episodes), 0) for n in some]))
+            return float(
+                np.mean(
+                    [
+                        self._evaluator.accuracies(examples, ways, n, 5, max(2, episodes), 0)
+                        for n in some
+                    ]
+                )
+            )
 
         accuracies = [bare(1)] if ways == 1 or options.one_way_loss else []
         if ways > 1 and options.residual and not self._end_to_end:

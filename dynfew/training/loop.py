@@ -33,6 +33,14 @@ class History:
         """The earliest of the best validations: the one whose weights were kept."""
         return max(self.validation, key=lambda pair: pair[1])
 
+    def __str__(self) -> str:
+        if not self.validation:  # Only the chief validates.
+            return f"finished {self.step} steps"
+        return (
+            f"kept step {self.best[0]} of {self.step}: validation accuracy {self.best[1]:.1%}, "
+            f"from {self.validation[0][1]:.1%} at step 0"
+        )
+
 
 class Job(abc.ABC):
     """What is being trained, and on what."""

@@ -57,7 +57,9 @@ class PretrainJob(loop.Job):
         return tf.reduce_mean(tf.nn.softmax_cross_entropy_with_logits(smoothed, logits))
 
     def batches(self, start: int, stop: int) -> Iterable[Sequence[tf.Tensor]]:
-        batches: Iterable[Sequence[tf.Tensor]] = by_step(self._draw, (np.uint8, np.int32), start, stop)
+        batches: Iterable[Sequence[tf.Tensor]] = by_step(
+            self._draw, (np.uint8, np.int32), start, stop
+        )
         return batches
 
     def step(self, number: tf.Tensor, rate: tf.Tensor, batch: Sequence[tf.Tensor]) -> tf.Tensor:
@@ -81,7 +83,9 @@ class PretrainJob(loop.Job):
         indices = order.take(position * self._batch_size + np.arange(self._batch_size), mode="wrap")
         size = options.early_size if step < _EARLY_SHARE * options.steps else None
         rng = np.random.default_rng([options.seed, step, 1])
-        return augment(options.augmentation, self._pixels(indices), rng, size), self._labels[indices]
+        return augment(options.augmentation, self._pixels(indices), rng, size), self._labels[
+            indices
+        ]
 
 
 def pretrain(classes: ImageSet, path: Path, settings: PretrainSettings) -> loop.History:

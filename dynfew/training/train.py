@@ -51,7 +51,9 @@ def train(
         log.warning(f"too few images to train on (under {fewest}) in: {some(unused, 20)}")
 
     strategy = distribution.choose_strategy(settings.distribute)
-    workdir = Workdir(path, MODEL_FILE, settings, classes | validation, distribution.is_chief(strategy))
+    workdir = Workdir(
+        path, MODEL_FILE, settings, classes | validation, distribution.is_chief(strategy)
+    )
     with strategy.scope():
         backbone = load_backbone(
             settings.backbone,

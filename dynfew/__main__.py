@@ -1,0 +1,31 @@
+"""`dynfew COMMAND`."""
+
+import importlib
+import sys
+
+COMMANDS = {
+    "enroll": "Add photos to a gallery.",
+    "predict": "Name photos with a gallery.",
+    "list": "Show a gallery's classes.",
+    "remove": "Drop a class or some examples from a gallery.",
+    "evaluate": "Measure a gallery, a model or a backbone.",
+    "export": "Write a SavedModel for TF Serving.",
+    "train": "Train a few-shot network.",
+    "pretrain": "Train a backbone by plain classification.",
+    "demo": "Train, evaluate and export on rendered characters. Downloads nothing.",
+}
+
+
+def main() -> None:
+    name = sys.argv[1] if len(sys.argv) > 1 else "--help"
+    if name in ("--help", "-h", "help"):
+        print("usage: dynfew COMMAND [--help]\n")
+        print("\n".join(f"  {command:10}{about}" for command, about in COMMANDS.items()))
+    elif name in COMMANDS:
+        importlib.import_module(f"dynfew.cli.{name}").COMMAND.main(sys.argv[2:])
+    else:
+        sys.exit(f"error: there is no command {name!r}; there are {', '.join(COMMANDS)}")
+
+
+if __name__ == "__main__":
+    main()

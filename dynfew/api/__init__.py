@@ -1,0 +1,1 @@
+"""The public API. TensorFlow loads only inside the calls that need it."""

@@ -1,0 +1,71 @@
+"""Training, evaluating and exporting networks. Keyword settings are the commands' flags."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dynfew.data.folders import ImageSet, read_classes
+from dynfew.data.named import Dataset, read_splits
+from dynfew.errors import DynfewError
+from dynfew.settings import DEFAULT_SHOTS, EvaluateSettings, PretrainSettings, TrainSettings
+
+if TYPE_CHECKING:
+    from dynfew.evaluation.benchmark import Result
+    from dynfew.training.loop import History
+
+PathLike = str | os.PathLike[str]
+
+
+def train(data: PathLike | Dataset, workdir: PathLike, **settings: Any) -> "History":
+    """Trains a network, or resumes. `data` is a folder of class folders, a CSV or a named set."""
+    options = TrainSettings(**settings)
+    if isinstance(data, Dataset) and data.split in (None, "train"):
+        splits = read_splits(data)
+        classes, validation = splits["train"], splits["validation"]
+    else:
+        classes, validation = _classes(data, "train"), None
+    from dynfew.training.train import train
+
+    return train(classes, validation, Path(workdir), options)
+
+
+def pretrain(data: PathLike | Dataset, workdir: PathLike, **settings: Any) -> "History":
+    """Trains a backbone by plain classification. `workdir` then serves as a backbone's name."""
+    options, classes = PretrainSettings(**settings), _classes(data, "train")
+    from dynfew.training.pretraining import pretrain
+
+    return pretrain(classes, Path(workdir), options)
+
+
+def evaluate(
+    data: PathLike | Dataset,
+    model: PathLike | None = None,
+    *,
+    backbone: str | None = None,
+    **settings: Any,
+) -> list["Result"]:
+    """Accuracy by ways and shots, of a trained `model` or else of a `backbone` alone."""
+    options, classes = EvaluateSettings(**settings), _classes(data, "test")
+    from dynfew.evaluation.benchmark import evaluate
+    from dynfew.model.network import open_network
+
+    return evaluate(open_network(model, backbone), classes, options)
+
+
+def export(model: PathLike, output: PathLike, *, shots: Sequence[int] = DEFAULT_SHOTS) -> Path:
+    """Writes a trained model as the next version under `output`, and returns its folder."""
+    from dynfew.model.network import open_network
+    from dynfew.serving.export import export
+    from dynfew.serving.signatures import Servable
+
+    return export(Servable(open_network(model, None)), Path(output), shots)
+
+
+def _classes(data: PathLike | Dataset, usual_split: str) -> ImageSet:
+    if not isinstance(data, Dataset):
+        return read_classes(Path(data))
+    split = data.split or usual_split
+    if not (classes := read_splits(data)[split]):
+        raise DynfewError(f"this copy of {data.name} has none of the {split} classes")
+    return classes

@@ -1,0 +1,93 @@
+"""What all commands share: flag parsing, help, messages and the exit status."""
+
+import dataclasses
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from absl import app, flags
+from PIL import Image
+from tqdm import tqdm
+
+from dynfew.cli.output import printable
+from dynfew.errors import DynfewError, log
+
+
+class _Messages(logging.Handler):
+    """Writes the library's log around any progress bar, and notes whether input was skipped."""
+
+    failed = False
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.failed |= record.levelno >= logging.ERROR
+        prefix = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
+        tqdm.write(prefix + "\n".join(map(printable, record.getMessage().split("\n"))), sys.stderr)
+
+
+@dataclasses.dataclass(frozen=True)
+class Command:
+    """An absl binary with flags of its own. `run` gets them and the other arguments."""
+
+    usage: str
+    define: Callable[[flags.FlagValues], None]
+    run: Callable[[flags.FlagValues, list[str]], None]
+    required: Sequence[str] = ()
+    takes_arguments: bool = False
+
+    def main(self, arguments: Sequence[str] | None = None) -> NoReturn:
+        words = sys.argv[1:] if arguments is None else arguments
+        # A user's environment may not spell every label, and the reader reports large images.
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+        app.run(lambda _: self.status(words), sys.argv[:1])
+        raise AssertionError("app.run always exits")
+
+    def parse(self, words: Sequence[str]) -> tuple[flags.FlagValues, list[str]]:
+        values = flags.FlagValues()
+        self.define(values)
+        _, *arguments = values(["dynfew", *words])
+        if missing := [f"--{name}" for name in self.required if not values[name].value]:
+            raise DynfewError(f"give {' and '.join(missing)} (see --help)")
+        if arguments and not self.takes_arguments:
+            raise DynfewError(f"unexpected argument {arguments[0]!r} (see --help)")
+        return values, arguments
+
+    def status(self, words: Sequence[str]) -> int:
+        """Runs the command. A user's mistake is one message, never a traceback."""
+        if {"--help", "-h", "--helpfull"} & set(words):
+            print(self._help())
+            return 0
+        messages = _Messages()
+        log.addHandler(messages)
+        log.setLevel(logging.INFO)
+        log.propagate = False
+        try:
+            self.run(*self.parse(words))
+            sys.stdout.flush()
+        except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 141
+        except (DynfewError, flags.Error, OSError) as error:
+            log.error(error)
+        except KeyboardInterrupt:
+            log.error("interrupted")
+            return 130
+        finally:
+            log.removeHandler(messages)
+            log.propagate = True
+        return int(messages.failed)
+
+    def _help(self) -> str:
+        values = flags.FlagValues()
+        self.define(values)
+        flags.DEFINE_string("flagfile", None, "Read more flags from this file.", values)
+        lines = [self.usage.strip(), ""]
+        for name in values:
+            flag = values[name]
+            default = "" if flag.default in (None, []) else f" (default: {flag.default_as_str})"
+            lines.append(f"  --{'[no]' if flag.boolean else ''}{name}{default}")
+            lines.append(flags.text_wrap(flag.help, 100, " " * 6))
+        return "\n".join(lines)

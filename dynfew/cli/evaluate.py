@@ -1,0 +1,101 @@
+"""usage: dynfew evaluate (--data=PATH | --dataset=NAME) [--model=DIR | --backbone=NAME]
+       dynfew evaluate --gallery=FILE [--data=HELD_OUT]
+
+Measures a network on sampled episodes, or a gallery on held-out photos or by cross-validation.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from absl import flags
+
+import dynfew
+from dynfew.cli import options
+from dynfew.cli.command import Command
+from dynfew.cli.output import percent, print_json, print_table
+from dynfew.settings import EvaluateSettings
+from dynfew.storage import Json
+
+if TYPE_CHECKING:
+    from dynfew.evaluation.benchmark import Result
+
+_MOST_ROWS = 20
+
+
+def define(values: flags.FlagValues) -> None:
+    options.define_data(values)
+    options.define_network(values)
+    options.define_gallery(values)
+    options.define_settings(values, EvaluateSettings)
+    options.define_format(values, "json")
+
+
+def run(values: flags.FlagValues, _: list[str]) -> None:
+    settings = options.settings_of(values, EvaluateSettings)
+    if values.gallery:
+        options.refuse(
+            values, "--gallery", "model", "backbone", "dataset", "split", "data_dir", *settings
+        )
+        audit = dynfew.Gallery(values.gallery).evaluate(values.data)
+        (print_json if values.format == "json" else _print_audit)(audit)
+        return
+    results = dynfew.evaluate(
+        options.data_of(values), values.model, backbone=values.backbone, **settings
+    )
+    if values.format == "json":
+        print_json({"results": [dataclasses.asdict(result) for result in results]})
+    else:
+        print_results(results)
+
+
+def print_results(results: Sequence["Result"]) -> None:
+    def shots(n: int | tuple[int, ...]) -> object:
+        return n if isinstance(n, int) else f"{min(n)} to {max(n)}"
+
+    print_table(
+        ["ways", "shots", "episodes", "accuracy", "95% interval"],
+        [
+            (r.ways, shots(r.shots), r.episodes, f"{r.accuracy:.2%}", f"± {r.ci95:.2%}")
+            for r in results
+        ],
+    )
+
+
+def _print_audit(audit: Json) -> None:
+    interval = " to ".join(map(percent, audit["accuracy_interval"] or [None]))
+    simulated = " (each example, with its class left out)" * (audit["method"] != "held-out")
+    print(f"method: {audit['method']}")
+    print(
+        f"accuracy: {percent(audit['accuracy'])} of {audit['members']} (95% interval: {interval})"
+    )
+    print(
+        f"members accepted: {percent(audit['members_accepted'])} (aim: {percent(audit['accept_rate'])})"
+    )
+    print(
+        f"strangers accepted: {percent(audit['strangers_accepted'])} of {audit['strangers']}{simulated}"
+    )
+    classes = [{"label": label, **figures} for label, figures in audit["classes"].items()]
+    classes.sort(key=lambda row: 2 if row["accuracy"] is None else row["accuracy"])
+    _print_section("Accuracy by class, worst first", classes, len(classes))
+    _print_section("Confusions", audit["confusions"])
+    _print_section("Error among the most confident answers", audit["coverage"])
+    _print_section("Examples that look mislabelled", audit["suspects"])
+
+
+def _print_section(title: str, rows: list[Json], most: int = _MOST_ROWS) -> None:
+    print(f"\n{title}{'' if rows else ': none'}")
+    if rows:
+        cells = [
+            [percent(v) if v is None or isinstance(v, float) else v for v in row.values()]
+            for row in rows[:most]
+        ]
+        print_table(list(rows[0]), cells)
+    if len(rows) > most:
+        print(f"and {len(rows) - most} more, which --format=json lists")
+
+
+COMMAND = Command(__doc__, define, run)
+
+if __name__ == "__main__":
+    COMMAND.main()

@@ -1,0 +1,39 @@
+"""usage: dynfew list --gallery=FILE [--label=NAME]
+
+Shows a gallery's classes, or one class's examples and their ids.
+"""
+
+from absl import flags
+
+import dynfew
+from dynfew.cli import options
+from dynfew.cli.command import Command
+from dynfew.cli.output import print_json, print_table
+
+
+def define(values: flags.FlagValues) -> None:
+    options.define_gallery(values)
+    flags.DEFINE_string("label", None, "Show this class's examples.", values)
+    options.define_format(values, "json")
+
+
+def run(values: flags.FlagValues, _: list[str]) -> None:
+    gallery, as_json = dynfew.Gallery(values.gallery), values.format == "json"
+    if values.label is None:
+        if as_json:
+            print_json({"classes": gallery.classes()})
+        else:
+            print_table(["label", "examples"], gallery.classes().items())
+        return
+    examples = gallery.examples(values.label)
+    if as_json:
+        listed = [{"id": example.id, "path": example.path} for example in examples]
+        print_json({"label": examples[0].label, "examples": listed})
+    else:
+        print_table(["id", "path"], [(example.id, example.path or "-") for example in examples])
+
+
+COMMAND = Command(__doc__, define, run, required=["gallery"])
+
+if __name__ == "__main__":
+    COMMAND.main()

@@ -1,0 +1,118 @@
+"""Flags that several commands have."""
+
+import dataclasses
+import typing
+from typing import Any
+
+from absl import flags
+
+from dynfew import Dataset, DynfewError
+from dynfew.settings import Checked
+
+
+class _Counts(flags.ArgumentParser[tuple[int, ...]]):
+    """`1,2,5` or `1-20`."""
+
+    def parse(self, argument: str) -> tuple[int, ...]:
+        counts: list[int] = []
+        for part in filter(None, argument.split(",")):
+            first, dash, last = part.strip().partition("-")
+            if not (first.isdecimal() and (last.isdecimal() or not dash)):
+                raise ValueError("give whole numbers, as in 1,2,5 or 1-20")
+            if not 0 <= int(last or first) - int(first) < 1000:
+                raise ValueError("a range must rise, by less than 1000")
+            counts += range(int(first), int(last or first) + 1)
+        return tuple(counts)
+
+
+def define_counts(
+    values: flags.FlagValues, name: str, default: tuple[int, ...], about: str
+) -> None:
+    text = ",".join(map(str, default)) or None
+    flags.DEFINE(_Counts(), name, text, about, values, _CountsText())
+
+
+class _CountsText(flags.ArgumentSerializer[tuple[int, ...]]):
+    def serialize(self, value: tuple[int, ...]) -> str:
+        return ",".join(map(str, value))
+
+
+def define_settings(values: flags.FlagValues, settings: type[Checked]) -> None:
+    """A flag for each field."""
+    definers: dict[type, Any] = {
+        bool: flags.DEFINE_bool,
+        int: flags.DEFINE_integer,
+        float: flags.DEFINE_float,
+        str: flags.DEFINE_string,
+    }
+    for field in dataclasses.fields(settings):
+        about, choices = field.metadata["about"], field.metadata["choices"]
+        if isinstance(field.default, tuple):
+            define_counts(values, field.name, field.default, about)
+        else:
+            define = definers[(typing.get_args(field.type) or [field.type])[0]]
+            about = f"<{'|'.join(choices)}>: {about}" if choices else about
+            define(field.name, field.default, about, flag_values=values)
+
+
+def settings_of(values: flags.FlagValues, settings: type[Checked]) -> dict[str, Any]:
+    """The fields that were given."""
+    names = (field.name for field in dataclasses.fields(settings))
+    return {name: values[name].value for name in names if values[name].present}
+
+
+def define_data(values: flags.FlagValues) -> None:
+    flags.DEFINE_string(
+        "data", None, "A folder of class folders, or a CSV of path and label.", values
+    )
+    flags.DEFINE_string(
+        "dataset", None, "A named set, such as omniglot, fc100 or tfds:NAME.", values
+    )
+    flags.DEFINE_string("split", None, "Of a named set: train, validation, test or all.", values)
+    flags.DEFINE_string(
+        "data_dir", None, "A local copy of the named set, or TFDS's directory.", values
+    )
+
+
+def data_of(values: flags.FlagValues) -> str | Dataset:
+    if bool(values.data) == bool(values.dataset):
+        raise DynfewError("give either --data or --dataset")
+    if values.dataset:
+        return Dataset(values.dataset, values.split, values.data_dir)
+    refuse(values, "--data", "split", "data_dir")
+    return str(values.data)
+
+
+def define_gallery(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("gallery", None, "The gallery's file.", values)
+
+
+def define_network(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("model", None, "A work directory of `dynfew train`.", values)
+    flags.DEFINE_string(
+        "backbone",
+        None,
+        "Without a model: dinov2_small (the default), resnet50, a KerasHub preset or a `pretrain` directory.",
+        values,
+    )
+
+
+def define_format(values: flags.FlagValues, *formats: str) -> None:
+    flags.DEFINE_enum("format", "table", ["table", *formats], "Of the output.", values)
+
+
+def refuse(values: flags.FlagValues, beside: str, *names: str) -> None:
+    """A flag that would be ignored is a mistake."""
+    for name in names:
+        if values[name].present:
+            raise DynfewError(f"--{name} does not go with {beside}")
+
+
+def define_run(values: flags.FlagValues, settings: type[Checked]) -> None:
+    define_data(values)
+    flags.DEFINE_string("workdir", None, "For the result, checkpoints and summaries.", values)
+    define_settings(values, settings)
+
+
+def define_exact(values: flags.FlagValues) -> None:
+    flags.DEFINE_bool("exact", False, "Float32 and full decoding, as an export computes.", values)

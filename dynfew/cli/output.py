@@ -1,0 +1,44 @@
+"""Results as text. Labels and paths come from users, and stay text wherever they go."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+
+def printable(text: str) -> str:
+    """Escapes the control characters that a terminal would obey."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def spreadsheet_cell(value: object) -> object:
+    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    risky = isinstance(value, str) and re.match(r"[\t\r\n]|\s*[=+\-@]", value)
+    return f"'{value}" if risky else value
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
+
+def print_json(value: object, indent: int | None = 2) -> None:
+    print(json.dumps(value, indent=indent))
+
+
+def table_line(cells: Sequence[object], widths: Sequence[int]) -> str:
+    texts = [printable(str(cell)) for cell in cells]
+    return "  ".join(
+        t + " " * (w - text_width(t)) for t, w in zip(texts, widths, strict=True)
+    ).rstrip()
+
+
+def text_width(text: str) -> int:
+    """In a terminal's columns."""
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in printable(text))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    lines = [header, *rows]
+    widths = [max(text_width(str(cell)) for cell in column) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print(table_line(line, widths))

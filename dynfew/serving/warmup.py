@@ -1,0 +1,48 @@
+"""A sample request for each signature: the export is checked on them, the server warms up."""
+
+import io
+from pathlib import Path
+
+from PIL import Image
+
+from dynfew.runtime import tf
+from dynfew.storage import Arrays
+
+WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"
+
+
+def sample_image() -> bytes:
+    buffer = io.BytesIO()
+    ramp = Image.linear_gradient("L").resize((48, 40))
+    Image.merge("RGB", [ramp, ramp.rotate(90), ramp.rotate(200)]).save(buffer, "PNG")
+    return buffer.getvalue()
+
+
+def sample_request(inputs: dict[str, tf.TensorSpec], label: str | None) -> Arrays:
+    """One row, with 2 of whatever has no fixed size."""
+    values = {"count": 2, "label": (label or "").encode()}
+    request = {}
+    for name, spec in inputs.items():
+        value = values.get(name, sample_image() if spec.dtype == tf.string else 1)
+        shape = [1, *(size or 2 for size in spec.shape[1:])]
+        request[name] = tf.constant(value, spec.dtype, shape).numpy()
+    return request
+
+
+def write_warmup(export: Path, requests: dict[str, Arrays]) -> None:
+    # These protos import TensorFlow, which `runtime` must have started first.
+    from tensorflow_serving.apis import prediction_log_pb2
+
+    (export / WARMUP_FILE).parent.mkdir()
+    with tf.io.TFRecordWriter(str(export / WARMUP_FILE)) as writer:
+        for signature, inputs in requests.items():
+            record = prediction_log_pb2.PredictionLog()
+            request = record.predict_log.request
+            request.model_spec.signature_name = signature
+            for name, value in inputs.items():
+                # A TensorProto repeats its last value, so one stands for the whole tensor.
+                dtype = tf.as_dtype(value.dtype)
+                request.inputs[name].CopyFrom(
+                    tf.make_tensor_proto(value.item(0), dtype, value.shape)
+                )
+            writer.write(record.SerializeToString())

@@ -1,0 +1,36 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+setup(
+    name="dynfew",
+    version="0.1.0",
+    description="Few-shot image classification for classes of unequal size, on TensorFlow",
+    long_description=Path(__file__).with_name("README.md").read_text("utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    packages=find_packages(include=["dynfew", "dynfew.*"]),
+    package_data={"dynfew": ["py.typed"]},
+    entry_points={"console_scripts": ["dynfew = dynfew.__main__:main"]},
+    install_requires=[
+        "absl-py>=2.1",
+        "huggingface-hub>=0.30",
+        "importlib-resources",  # tensorflow-datasets imports it without declaring it.
+        "keras>=3.15,<3.16",  # keras-hub 0.32 fails to import with 3.16.
+        "keras-hub>=0.32,<0.33",
+        "matplotlib>=3.9",
+        "numpy>=2.2",
+        "pillow>=11.3",
+        "pillow-heif>=1.0",
+        "safetensors",  # KerasHub reads hf:// weights with it.
+        "tensorboard",
+        "tensorflow>=2.21,<2.22",  # No newer than the server: it may lack newer ops.
+        "tensorflow-datasets>=4.9.10",
+        "tensorflow-serving-api>=2.21,<2.22",
+        "tqdm>=4.66",
+    ],
+    extras_require={
+        "cuda": ["tensorflow[and-cuda]>=2.21,<2.22"],
+        "dev": ["hypothesis", "mypy", "pytest", "ruff"],
+    },
+)
