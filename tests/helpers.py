@@ -1,0 +1,75 @@
+"""Small data made on the spot."""
+
+import io
+import subprocess
+import sys
+
+import numpy as np
+from PIL import Image
+
+from dynfew.data.examples import Examples
+from dynfew.metric.groups import Groups, unit
+
+TINY = {"backbone": "conv4", "width": 0.25, "hidden": 16, "ways": 4, "shots": (1, 3), "image_size": 20}
+
+
+def picture(kind, variant, size=(40, 32)):
+    """A colour pattern for each `kind`, of which each `variant` is a noisy view."""
+    pattern = np.random.default_rng([1, kind]).uniform(0, 255, (4, 4, 3))
+    noise = np.random.default_rng([2, kind, variant]).normal(0, 45, (4, 4, 3))
+    coarse = Image.fromarray((pattern + noise).clip(0, 255).astype(np.uint8))
+    return coarse.resize(size, Image.Resampling.BICUBIC)
+
+
+def encode(image, format="PNG", **options):
+    buffer = io.BytesIO()
+    image.save(buffer, format, **options)
+    return buffer.getvalue()
+
+
+def write_classes(root, sizes, first_kind=0, first_variant=0):
+    """`sizes` maps a label to its number of images."""
+    for kind, (label, size) in enumerate(sizes.items(), first_kind):
+        (root / label).mkdir(parents=True, exist_ok=True)
+        for variant in range(first_variant, first_variant + size):
+            picture(kind, variant).save(root / label / f"{variant}.png")
+    return root
+
+
+def clusters(counts, size=32, noise=1.0, seed=0, draw=0):
+    """Unit-length features around class centres, with a shared offset and nuisance directions."""
+    world, rng = np.random.default_rng(seed), np.random.default_rng([seed, draw + 1])
+    offset, nuisance = world.normal(size=size), world.normal(size=(3, size))
+    centres = np.repeat(world.normal(size=(len(counts), size)), counts, 0)
+    rows = offset + centres + noise * rng.normal(size=centres.shape)
+    rows += noise * 0.6 * rng.normal(size=(len(rows), 3)) @ nuisance
+    return Groups(unit(rows).astype(np.float32), np.array(counts))
+
+
+def feature_table(counts, **options):
+    labels = [f"class {index}" for index in range(len(counts))]
+    return Examples.stacked(labels, counts, clusters(counts, **options).rows)
+
+
+def shake(module, seed=0):
+    """Moves every weight off its start, where zeros would hide faults."""
+    rng = np.random.default_rng(seed)
+    for variable in module.trainable_variables:
+        variable.assign_add(np.float32(rng.normal(0, 0.05, variable.shape)))
+    return module
+
+
+def as_flags(settings):
+    return [
+        f"--{name}={','.join(map(str, value)) if isinstance(value, tuple) else value}"
+        for name, value in settings.items()
+    ]
+
+
+def command_line(*words):
+    return [sys.executable, "-m", "dynfew", *map(str, words)]
+
+
+def run_python(code, *arguments):
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300)

@@ -1,0 +1,179 @@
+"""Exports, run in TensorFlow's C++ runtime."""
+
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+import dynfew
+from dynfew.data import images
+from dynfew.model.network import open_network
+from dynfew.runtime import tf
+from dynfew.serving.decoding import decode
+from tests import image_forms
+from tests.conftest import CLASSES
+from tests.cpp_runtime import InvalidArgumentError, meta_graph, serving
+from tests.helpers import encode, picture
+
+FORMS = image_forms.servable_forms()
+REFUSED = image_forms.unusable_files() | {k: v[0] for k, v in image_forms.other_forms().items()}
+FILES = [encode(picture(kind, 90)) for kind in range(6)]
+SIZE = 64
+
+
+@pytest.fixture(scope="module")
+def of_model(model, tmp_path_factory):
+    with serving(dynfew.export(model, tmp_path_factory.mktemp("export"))) as session:
+        yield session
+
+
+@pytest.fixture(scope="module")
+def of_gallery(enrolled, tmp_path_factory):
+    with serving(enrolled.export(tmp_path_factory.mktemp("export"))) as session:
+        yield session
+
+
+@pytest.fixture(params=["of_model", "of_gallery"])
+def either(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="module")
+def graph_decoder():
+    return tf.function(lambda files: decode(files, 24), input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
+
+
+def random(*shape):
+    return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
+
+
+def close(found, expected, tolerance=1e-4):
+    np.testing.assert_allclose(found, expected, atol=tolerance)
+
+
+def test_the_signatures_are_plain_float32_graphs(of_model, of_gallery):
+    shared = {"embed", "serving_default", "shot_any", *(f"shot_{n}" for n in range(1, 6))}
+    assert (set(of_model.signatures), set(of_gallery.signatures)) == (shared, shared | {"verify"})
+    for session in (of_model, of_gallery):
+        functions = meta_graph(session.export).graph_def.library.function
+        nodes = [node for function in functions for node in function.node_def]
+        assert not any(item.attr["_XlaMustCompile"].b for item in [*functions, *nodes])
+        assert not any("PyFunc" in node.op or node.attr["T"].type == tf.bfloat16 for node in nodes)
+        description = json.loads((session.export / "assets.extra/dynfew.json").read_text())
+        assert set(description["signatures"]) == set(session.signatures)
+        assert description["feature_size"] == SIZE
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 4, 5, 9, 40])
+def test_shot_signatures_agree_with_the_live_network(of_model, model, count):
+    support, query = random(3, count, SIZE), random(3, SIZE)
+    head = open_network(model, None).head
+    expected = head(tf.constant(support[:, None]), tf.constant(query[:, None]), False)[:, 0, 0]
+    close(of_model("shot_any", support=support, count=[count] * 3, query=query)["logit"], expected, 1e-3)
+    if count <= 5:
+        answer = of_model(f"shot_{count}", support=support, query=query)
+        close(answer["logit"], expected, 1e-3)
+        close(answer["probability"], tf.sigmoid(expected))
+
+
+def test_padding_and_neighbours_change_nothing(either):
+    support, query, counts = random(3, 6, SIZE), random(3, SIZE), [1, 5, 3]
+    alone = [either(f"shot_{n}", support=support[i : i + 1, :n], query=query[i : i + 1])["logit"][0] for i, n in enumerate(counts)]
+    support[0, 1:], support[1, 5:], support[2, 3:] = np.nan, np.inf, 1e30
+    close(either("shot_any", support=support, count=counts, query=query)["logit"], alone, 1e-3)
+
+
+def spoilt(array, value):
+    array.flat[-1] = value
+    return array
+
+
+BAD_REQUESTS = {
+    "another count": ("shot_2", {"support": random(1, 3, SIZE)}),
+    "support size": ("shot_2", {"support": random(1, 2, SIZE * 2)}),
+    "query size": ("shot_2", {"query": random(1, 1)}),
+    "rank": ("shot_2", {"support": random(2, SIZE)}),
+    "rows differ": ("shot_2", {"query": random(3, SIZE)}),
+    "nan": ("shot_2", {"support": spoilt(random(1, 2, SIZE), np.nan)}),
+    "infinity": ("shot_2", {"query": spoilt(random(1, SIZE), np.inf)}),
+    "overflow": ("shot_2", {"query": spoilt(random(1, SIZE), 1e30)}),
+    "any size": ("shot_any", {"support": random(1, 2, 1), "count": [2]}),
+    "count 0": ("shot_any", {"count": [0]}),
+    "count too high": ("shot_any", {"count": [3]}),
+    "count rows": ("shot_any", {"count": [1, 1]}),
+}
+
+
+@pytest.mark.parametrize("case", BAD_REQUESTS)
+def test_a_bad_request_is_an_invalid_argument(either, case):
+    name, inputs = BAD_REQUESTS[case]
+    with pytest.raises(InvalidArgumentError):
+        either(name, **{"support": random(1, 2, SIZE), "query": random(1, SIZE)} | inputs)
+
+
+def test_a_model_compares_images(of_model):
+    features = of_model("embed", images=FILES)["features"]
+    support = [[*FILES[:2], b"\xff\xd8\xff padding"], [FILES[0], b"", FILES[2]], FILES[:3], FILES[:3]]
+    answer = of_model("serving_default", support=support, count=[2, 3, 3, 1], query=[*FILES[3:], b"x"])
+    assert answer["ok"].tolist() == [True, False, True, False]
+    expected = of_model("shot_any", support=[features[:3]] * 2, count=[2, 3], query=features[[3, 5]])
+    close(answer["logit"][[0, 2]], expected["logit"], 1e-3)
+    assert not answer["probability"][[1, 3]].any()
+    with pytest.raises(InvalidArgumentError, match="count"):
+        of_model("serving_default", support=[FILES[:2]], count=[3], query=FILES[:1])
+
+
+def test_a_gallery_answers_as_predict_exact_does(of_gallery, enrolled):
+    files = [data for data, _ in FORMS.values()] + FILES
+    served = of_gallery("serving_default", images=files)
+    verified = of_gallery("verify", images=files, label=["café x".encode()] * len(files))
+    assert served["ok"].all()
+    for row, expected in enumerate(enrolled.predict(files, "café x", exact=True)):
+        assert (served["label"][row].decode(), served["known"][row]) == (expected.label, expected.known)
+        assert {label.decode() for label in served["top_labels"][row]} == set(CLASSES)
+        close(served["top_probabilities"][row], [each.probability for each in expected.top], 0.02)
+        close(served["known_probability"][row], expected.known_probability, 0.02)
+        close(verified["match_probability"][row], expected.match_probability, 0.02)
+
+
+def test_a_gallerys_shot_signatures_use_its_fit(of_gallery, photos):
+    examples = [path.read_bytes() for path in (photos / "10").iterdir()]
+    features = of_gallery("embed", images=examples + FILES)["features"]
+    answer = of_gallery("shot_3", support=[features[:3]] * len(FILES), query=features[3:])
+    verified = of_gallery("verify", images=FILES, label=[b"10"] * len(FILES))
+    close(answer["probability"], verified["match_probability"], 5e-3)
+    with pytest.raises(InvalidArgumentError, match="not a class"):
+        of_gallery("verify", images=FILES[:1], label=[b"3"])
+
+
+def test_unusable_rows_are_flagged_and_the_rest_go_on(of_gallery):
+    answer = of_gallery("serving_default", images=[FILES[0], *REFUSED.values(), FILES[1]])
+    assert dict(zip(REFUSED, answer["ok"][1:-1], strict=True)) == dict.fromkeys(REFUSED, False)
+    assert not any(answer["label"][1:-1]) and not answer["known"][1:-1].any()
+    for row, file in ((0, FILES[0]), (-1, FILES[1])):
+        alone = of_gallery("serving_default", images=[file])
+        assert answer["ok"][row] and answer["label"][row] == alone["label"][0]
+        close(answer["top_probabilities"][row], alone["top_probabilities"][0])
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_the_graph_decodes_to_pillows_pixels(graph_decoder, name):
+    data = FORMS[name][0]
+    pixels, ok = graph_decoder([data])
+    assert ok[0]
+    close(pixels[0].numpy().astype(int), images.pixels(images.decode(data), 24), 2)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (5, 700), (24, 24), (1500, 1100)])
+def test_the_graph_resizes_as_pillow_does(graph_decoder, size):
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 2, size, np.uint8) * 255)
+    close(graph_decoder([encode(noise)])[0][0].numpy().astype(int), images.pixels(noise.convert("RGB"), 24), 2)
+
+
+@settings(max_examples=150)
+@given(st.sampled_from([b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n", b"RIFF", b"GIF89a", b"BM"]), st.binary(max_size=90))
+def test_a_broken_header_never_fails_the_batch(graph_decoder, magic, rest):
+    assert graph_decoder([magic + rest, FILES[0]])[1].numpy().tolist() == [False, True]
