@@ -7,6 +7,7 @@ from typing import Any
 from dynfew.errors import DynfewError
 
 DEFAULT_SHOTS = (1, 2, 3, 4, 5)
+FROM_SCRATCH = ("conv4", "mnist_cnn", "resnet12")
 
 
 def option(
@@ -64,7 +65,9 @@ class RunSettings(Checked):
     )
     image_size: int | None = option(None, "Pixels a side. Default: the backbone's.", least=16)
     width: float = option(1.0, "Channel multiplier for a backbone made from scratch.", least=0.01)
-    steps: int = option(2000, "Training steps.", least=0)
+    steps: int | None = option(
+        None, "Default: 2,000, or 500 for a residual head on a frozen backbone.", least=0
+    )
     batch_size: int | None = option(
         None,
         "Over all replicas. In `train`, tasks a step: by default one for each replica, or 128 "
@@ -95,6 +98,10 @@ class RunSettings(Checked):
     xla: bool = option(False, "Compile each step with XLA.")
 
     @property
+    def last_step(self) -> int:
+        return 2000 if self.steps is None else self.steps
+
+    @property
     def augmentation(self) -> str:
         if self.augment != "auto":
             return self.augment
@@ -111,6 +118,17 @@ class TrainSettings(RunSettings, Architecture):
     one_way_loss: bool = option(True, "Add the yes/no loss to the softmax over classes.")
 
     @property
+    def frozen(self) -> bool:
+        if self.freeze_backbone is None:
+            return self.backbone not in FROM_SCRATCH
+        return self.freeze_backbone
+
+    @property
+    def last_step(self) -> int:
+        # Such a head starts close to its best, and soon learns its training classes by heart.
+        return 500 if self.steps is None and self.frozen and self.residual else super().last_step
+
+    @property
     def architecture(self) -> Architecture:
         return Architecture(
             **{f.name: getattr(self, f.name) for f in dataclasses.fields(Architecture)}
@@ -119,7 +137,7 @@ class TrainSettings(RunSettings, Architecture):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PretrainSettings(RunSettings):
-    backbone: str = option("resnet12", "What to train.", ("conv4", "mnist_cnn", "resnet12"))
+    backbone: str = option("resnet12", "What to train.", FROM_SCRATCH)
     optimizer: str = option("nesterov", "The last two are SGD.", ("adam", "momentum", "nesterov"))
     learning_rate: float = option(0.05, "Peak learning rate.", least=0)
     weight_decay: float = option(5e-4, "On matrices and kernels.", least=0)

@@ -15,7 +15,9 @@ from tests.helpers import TINY, write_classes
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
-hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+hypothesis.settings.register_profile(
+    "quick", derandomize=True, deadline=None, max_examples=40, database=None
+)
 hypothesis.settings.load_profile("quick")
 
 CLASSES = {"2": 1, "10": 3, "café x": 20, "d": 6, "e": 5}
@@ -53,7 +55,15 @@ def model(tmp_path_factory, training_data):
 def backbone(tmp_path_factory, training_data):
     """A `pretrain` directory."""
     workdir = tmp_path_factory.mktemp("backbone")
-    dynfew.pretrain(training_data, workdir, backbone="conv4", width=0.25, image_size=20, steps=60, augment="none")
+    dynfew.pretrain(
+        training_data,
+        workdir,
+        backbone="conv4",
+        width=0.25,
+        image_size=20,
+        steps=60,
+        augment="none",
+    )
     return str(workdir)
 
 

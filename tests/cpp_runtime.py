@@ -42,8 +42,12 @@ class Session:
         print(json.dumps([feeds, list(fetches.values())]), file=self._worker.stdin, flush=True)
         reply = json.loads(self._worker.stdout.readline())
         if isinstance(reply, dict):
-            raise (InvalidArgumentError if reply["code"] == INVALID_ARGUMENT else RuntimeError)(reply["message"])
-        return {key: cpp_worker.from_json(*value) for key, value in zip(fetches, reply, strict=True)}
+            raise (InvalidArgumentError if reply["code"] == INVALID_ARGUMENT else RuntimeError)(
+                reply["message"]
+            )
+        return {
+            key: cpp_worker.from_json(*value) for key, value in zip(fetches, reply, strict=True)
+        }
 
     def replay_warmup(self):
         """Runs the warm-up records, which must cover every signature."""
@@ -66,7 +70,9 @@ class Session:
 @contextlib.contextmanager
 def running(export):
     command = [sys.executable, cpp_worker.__file__, str(export)]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as worker:
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as worker:
         yield Session(export, worker)
 
 

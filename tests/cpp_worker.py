@@ -57,7 +57,9 @@ def main(export):
         kind = "string" if array.dtype == object else array.dtype.name
         code = next(code for code, name in TYPES.items() if name == kind)
         size = array.size * (STRING_SIZE if kind == "string" else array.itemsize)
-        tensor = call("AllocateTensor", code, (c.c_int64 * array.ndim)(*array.shape), array.ndim, size)
+        tensor = call(
+            "AllocateTensor", code, (c.c_int64 * array.ndim)(*array.shape), array.ndim, size
+        )
         data = call("TensorData", tensor)
         if kind == "string":
             for index, item in enumerate(array.flat):
@@ -76,14 +78,18 @@ def main(export):
             return np.frombuffer(c.string_at(data, size) if size else b"", kind).reshape(shape)
         items = [data + STRING_SIZE * index for index in range(int(np.prod(shape)))]
         texts = [
-            c.string_at(call("StringGetDataPointer", i), call("StringGetSize", i, returns=c.c_size_t))
+            c.string_at(
+                call("StringGetDataPointer", i), call("StringGetSize", i, returns=c.c_size_t)
+            )
             for i in items
         ]
         return np.array(texts, object).reshape(shape)
 
     status, graph = call("NewStatus"), call("NewGraph")
     tags, options = (c.c_char_p * 1)(b"serve"), call("NewSessionOptions")
-    session = call("LoadSessionFromSavedModel", options, None, export.encode(), tags, 1, graph, None, status)
+    session = call(
+        "LoadSessionFromSavedModel", options, None, export.encode(), tags, 1, graph, None, status
+    )
     assert not failure(), failure()
     assert not {"tensorflow", "keras", "dynfew"} & set(sys.modules)
     for line in sys.stdin:

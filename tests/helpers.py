@@ -3,6 +3,7 @@
 import io
 import subprocess
 import sys
+import time
 
 import numpy as np
 from PIL import Image
@@ -10,7 +11,14 @@ from PIL import Image
 from dynfew.data.examples import Examples
 from dynfew.metric.groups import Groups, unit
 
-TINY = {"backbone": "conv4", "width": 0.25, "hidden": 16, "ways": 4, "shots": (1, 3), "image_size": 20}
+TINY = {
+    "backbone": "conv4",
+    "width": 0.25,
+    "hidden": 16,
+    "ways": 4,
+    "shots": (1, 3),
+    "image_size": 20,
+}
 
 
 def picture(kind, variant, size=(40, 32)):
@@ -73,3 +81,16 @@ def command_line(*words):
 def run_python(code, *arguments):
     command = [sys.executable, "-c", code, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=300)
+
+
+def wait_for(path, *processes):
+    deadline = time.monotonic() + 240
+    while not path.exists():
+        assert time.monotonic() < deadline and all(p.poll() is None for p in processes)
+        time.sleep(0.01)
+
+
+def same_weights(found, expected, tolerance=0):
+    assert found.keys() == expected.keys()
+    for name in expected:
+        np.testing.assert_allclose(found[name], expected[name], 0, tolerance, err_msg=name)

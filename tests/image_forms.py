@@ -28,7 +28,9 @@ STORED = {
 
 def exif(orientation, order="<"):
     head = b"II" if order == "<" else b"MM"
-    entries = struct.pack(f"{order}HHII", 0x0100, 4, 1, 61) + struct.pack(f"{order}HHIHH", 0x0112, 3, 1, orientation, 0)
+    entries = struct.pack(f"{order}HHII", 0x0100, 4, 1, 61) + struct.pack(
+        f"{order}HHIHH", 0x0112, 3, 1, orientation, 0
+    )
     return b"Exif\0\0" + head + struct.pack(f"{order}HIH", 42, 8, 2) + entries + bytes(4)
 
 
@@ -43,7 +45,9 @@ def raw_png(width, height, depth, colour, rows=b""):
 def _bmp_with_alpha(rgba):
     """A version 4 header, with the rows from the top down."""
     height, width, _ = rgba.shape
-    header = struct.pack("<IiiHHI20x4I", 108, width, -height, 1, 32, 3, 0xFF0000, 0xFF00, 0xFF, 0xFF000000)
+    header = struct.pack(
+        "<IiiHHI20x4I", 108, width, -height, 1, 32, 3, 0xFF0000, 0xFF00, 0xFF, 0xFF000000
+    )
     body = header.ljust(108, b"\0") + rgba[..., [2, 1, 0, 3]].tobytes()
     return b"BM" + struct.pack("<I4xI", 14 + len(body), 122) + body
 
@@ -73,7 +77,10 @@ def servable_forms():
         "jpeg cmyk": (encode(CLEAN.convert("CMYK"), "JPEG", **fine), CLEAN),
         "jpeg grey": (encode(GREY, "JPEG", **fine), GREY),
         "jpeg big-endian exif": (encode(STORED[6], "JPEG", exif=exif(6, ">"), **fine), CLEAN),
-        "jpeg broken exif": (encode(CLEAN, "JPEG", exif=b"Exif\0\0II*\0\xff\xff\xff\x7f", **fine), CLEAN),
+        "jpeg broken exif": (
+            encode(CLEAN, "JPEG", exif=b"Exif\0\0II*\0\xff\xff\xff\x7f", **fine),
+            CLEAN,
+        ),
         "jpeg with a trailer": (encode(CLEAN, "JPEG", **fine) + b"a video follows", CLEAN),
         "png": (encode(CLEAN), CLEAN),
         "png turned": (encode(STORED[8], exif=exif(8)), CLEAN),
@@ -86,8 +93,14 @@ def servable_forms():
         "png alpha": (encode(Image.fromarray(rgba)), over_white),
         "png grey alpha": (encode(Image.fromarray(np.dstack([grey, alpha]))), grey_over_white),
         "png clear palette": (encode(indexed, transparency=63), cut_out),
-        "png colour key": (encode(Image.fromarray(keyed), transparency=(9, 0, 7)), _whitened(CLEAN, left)),
-        "png grey key": (encode(Image.fromarray(np.where(left, 0, grey)), transparency=0), _whitened(GREY, left | (grey == 0))),
+        "png colour key": (
+            encode(Image.fromarray(keyed), transparency=(9, 0, 7)),
+            _whitened(CLEAN, left),
+        ),
+        "png grey key": (
+            encode(Image.fromarray(np.where(left, 0, grey)), transparency=0),
+            _whitened(GREY, left | (grey == 0)),
+        ),
         "webp": (encode(CLEAN, "WEBP", quality=100), CLEAN),
         "webp lossless": (encode(CLEAN, "WEBP", lossless=True), CLEAN),
         "webp alpha": (encode(Image.fromarray(rgba), "WEBP", lossless=True), over_white),
@@ -120,8 +133,14 @@ def other_forms():
         "heic": (encode(CLEAN, "HEIF", quality=95, chroma=444), CLEAN),
         "heic turned": (encode(STORED[6], "HEIF", quality=95, chroma=444, exif=exif(6)), CLEAN),
         "avif": (encode(CLEAN, "AVIF", quality=98, subsampling="4:4:4"), CLEAN),
-        "avif turned": (encode(STORED[6], "AVIF", quality=98, subsampling="4:4:4", exif=exif(6)), CLEAN),
-        "webp animated": (encode(CLEAN, "WEBP", lossless=True, save_all=True, append_images=[STORED[3]]), CLEAN),
+        "avif turned": (
+            encode(STORED[6], "AVIF", quality=98, subsampling="4:4:4", exif=exif(6)),
+            CLEAN,
+        ),
+        "webp animated": (
+            encode(CLEAN, "WEBP", lossless=True, save_all=True, append_images=[STORED[3]]),
+            CLEAN,
+        ),
     }
 
 

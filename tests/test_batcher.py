@@ -15,7 +15,13 @@ def numbered(counts):
     return table, np.repeat(np.arange(len(counts)), counts)
 
 
-@given(st.lists(st.integers(1, 9), min_size=2, max_size=8), st.integers(1, 5), st.integers(1, 6), st.integers(1, 4), st.integers(0, 99))
+@given(
+    st.lists(st.integers(1, 9), min_size=2, max_size=8),
+    st.integers(1, 5),
+    st.integers(1, 6),
+    st.integers(1, 4),
+    st.integers(0, 99),
+)
 def test_tasks_are_well_formed(counts, shots, ways, queries, step):
     assume(sum(count > shots for count in counts) >= min(ways, 2))
     table, owner = numbered(counts)
@@ -36,7 +42,10 @@ def test_a_seed_fixes_the_stream_from_any_step():
 
     def stream(seed, start):
         batches = Batcher(table, [1, 2, 5], 3, 2, seed=seed).dataset(start, 30)
-        return [(int(b.shots), b.support.tolist(), b.query.tolist()) for b in batches.as_numpy_iterator()]
+        return [
+            (int(b.shots), b.support.tolist(), b.query.tolist())
+            for b in batches.as_numpy_iterator()
+        ]
 
     assert stream(0, 0)[10:] == stream(0, 10) != stream(1, 10)
     assert {shots for shots, *_ in stream(0, 0)} == {1, 2, 5}

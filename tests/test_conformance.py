@@ -41,7 +41,9 @@ def close(found, expected):
 
 
 def test_the_flags_offer_exactly_what_is_tested():
-    choices = {field.name: set(field.metadata["choices"]) for field in dataclasses.fields(Architecture)}
+    choices = {
+        field.name: set(field.metadata["choices"]) for field in dataclasses.fields(Architecture)
+    }
     assert (choices["encoder"], choices["comparator"]) == (set(ENCODERS), set(COMPARATORS))
 
 
@@ -64,7 +66,9 @@ def test_padding_changes_nothing(kind):
     padded[0, 1:] = padded[1, 3:] = np.nan
     together = head.encode(tf.constant(padded), tf.constant([1, 3, 4]))
     for row, count in enumerate([1, 3, 4]):
-        for found, alone in zip(together, head.encode(tf.constant(padded[row : row + 1, :count])), strict=True):
+        for found, alone in zip(
+            together, head.encode(tf.constant(padded[row : row + 1, :count])), strict=True
+        ):
             close(found[row], alone[0])
 
 
@@ -83,7 +87,13 @@ def test_a_stored_network_agrees(kind):
 
 def test_a_saved_model_agrees_in_the_cpp_runtime(tmp_path):
     """One SavedModel holds them all, with every size unknown as in an export's `shot_any`."""
-    root, inputs = tf.Module(), [tf.TensorSpec([None] * 3 + [SIZE], name="support"), tf.TensorSpec([None, None, SIZE], name="query")]
+    root, inputs = (
+        tf.Module(),
+        [
+            tf.TensorSpec([None] * 3 + [SIZE], name="support"),
+            tf.TensorSpec([None, None, SIZE], name="query"),
+        ],
+    )
     root.weights = [network(kind).head.variables for kind in ALL]
 
     @tf.function(input_signature=inputs, autograph=False)

@@ -27,7 +27,9 @@ def build(kind, size):
 
 
 def compare(comparator, queries, classes):
-    return comparator(tf.constant(queries[None]), comparator.keys(tf.constant(classes))[None], False)[0]
+    return comparator(
+        tf.constant(queries[None]), comparator.keys(tf.constant(classes))[None], False
+    )[0]
 
 
 def close(found, expected):
@@ -48,12 +50,18 @@ def test_hilliard_eq_1(count):
 
     def g(a, b):
         first = np.vstack([w["left/kernel"], w["right/kernel"]])
-        return relu(np.concatenate([a, b]) @ first + w["left/bias"]) @ w["out/kernel"] + w["out/bias"]
+        return (
+            relu(np.concatenate([a, b]) @ first + w["left/bias"]) @ w["out/kernel"] + w["out/bias"]
+        )
 
     examples = random(count, 6)
     pairs = list(itertools.permutations(examples, 2)) or [(examples[0], examples[0])]
     for length in (count, None):
-        traced = tf.function(encoder, input_signature=[tf.TensorSpec([1, length, 6]), tf.TensorSpec([1, length])], autograph=False)
+        traced = tf.function(
+            encoder,
+            input_signature=[tf.TensorSpec([1, length, 6]), tf.TensorSpec([1, length])],
+            autograph=False,
+        )
         close(traced(examples[None], tf.ones([1, count]))[0], np.mean([g(*p) for p in pairs], 0))
 
 
@@ -61,7 +69,11 @@ def test_hilliard_eq_1(count):
 def test_factored_pairs_match_algorithm_1_in_values_and_gradients(length):
     encoder, _ = build(ENCODERS["relational"], 6)
     examples = tf.constant(random(3, 4, 6))
-    factored = tf.function(lambda x: encoder(x, tf.ones([3, 4])), input_signature=[tf.TensorSpec([3, length, 6])], autograph=False)
+    factored = tf.function(
+        lambda x: encoder(x, tf.ones([3, 4])),
+        input_signature=[tf.TensorSpec([3, length, 6])],
+        autograph=False,
+    )
     results = []
     for function in (factored, lambda x: algorithm_1(encoder, x)):
         with tf.GradientTape() as tape:
@@ -98,11 +110,15 @@ def test_ke_eq_3_to_6(size, tokens):
 
     def f(query, embedding):
         q, c = (
-            (x @ w["to_tokens/kernel"] + w["to_tokens/bias"] if size == 384 else x).reshape(tokens, 128)
+            (x @ w["to_tokens/kernel"] + w["to_tokens/bias"] if size == 384 else x).reshape(
+                tokens, 128
+            )
             for x in (query, embedding)
         )
         heads = []
-        for w_q, w_c in zip(*(np.split(w[f"{n}/kernel"], 8, 1) for n in ("w_q", "w_c")), strict=True):
+        for w_q, w_c in zip(
+            *(np.split(w[f"{n}/kernel"], 8, 1) for n in ("w_q", "w_c")), strict=True
+        ):
             heads.append(softmax((q @ w_q) @ (c @ w_c).T / np.sqrt(16)) @ (c @ w_c))
         h = np.hstack(heads) @ w["w_o/kernel"]
         squashed = 1 / (1 + np.exp(-(h @ w["w_1/kernel"] + w["w_1/bias"])))
@@ -130,15 +146,21 @@ def test_relation_net_convolves_the_stacked_maps():
     net, w = build(comparators.RelationNet, (4, 4, 3))
 
     def block(x, kernel, norm):
-        windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(1, 1), (1, 1), (0, 0)]), (3, 3), (0, 1))
+        windows = np.lib.stride_tricks.sliding_window_view(
+            np.pad(x, [(1, 1), (1, 1), (0, 0)]), (3, 3), (0, 1)
+        )
         x = np.einsum("hwcij,ijco->hwo", windows, kernel)
         x = (x - w[f"{norm}/mean"]) / np.sqrt(w[f"{norm}/variance"] + 1e-4) * w[f"{norm}/scale"]
         return relu(x + w[f"{norm}/offset"]).reshape(len(x) // 2, 2, -1, 2, 64).max((1, 3))
 
     query, embedding = random(4, 4, 3), random(1, 4, 4, 3)[0]
     kernel = np.concatenate([w["from_query/kernel"], w["from_class/kernel"]], 2)
-    x = block(block(np.dstack([query, embedding]), kernel, "norm"), w["block/conv/kernel"], "block/norm")
-    expected = relu(x.ravel() @ w["dense/kernel"] + w["dense/bias"]) @ w["out/kernel"] + w["out/bias"]
+    x = block(
+        block(np.dstack([query, embedding]), kernel, "norm"), w["block/conv/kernel"], "block/norm"
+    )
+    expected = (
+        relu(x.ravel() @ w["dense/kernel"] + w["dense/bias"]) @ w["out/kernel"] + w["out/bias"]
+    )
     close(compare(net, query.reshape(1, -1), embedding.reshape(1, -1))[0], expected)
 
 
@@ -151,7 +173,9 @@ def test_an_untrained_residual_head_is_cosine_to_the_class_mean(comparator):
         return x / np.linalg.norm(x, axis=-1, keepdims=True)
 
     cosine = unit(queries) @ unit(unit(support).mean(1)).T
-    close(head(tf.constant(support[None]), tf.constant(queries[None]), False)[0], 15 * (cosine - 0.45))
+    close(
+        head(tf.constant(support[None]), tf.constant(queries[None]), False)[0], 15 * (cosine - 0.45)
+    )
 
 
 def test_ke_eq_7_and_8_and_the_yes_no_loss():

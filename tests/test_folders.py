@@ -13,7 +13,9 @@ def sizes(path):
 
 
 def test_a_class_is_named_by_its_path_below_the_root(tmp_path):
-    write_classes(tmp_path, {"2": 1, "10": 2, "a/b": 3, unicodedata.normalize("NFD", "café x"): 1, "猫": 1})
+    write_classes(
+        tmp_path, {"2": 1, "10": 2, "a/b": 3, unicodedata.normalize("NFD", "café x"): 1, "猫": 1}
+    )
     assert sizes(tmp_path) == {"10": 2, "2": 1, "a/b": 3, "café x": 1, "猫": 1}
     assert sizes(tmp_path / "10") == {"10": 2}
 

@@ -28,8 +28,13 @@ def counting_cache():
 def test_only_a_new_count_causes_a_trace():
     head, cache, traces = counting_cache()
     for size, count in enumerate([1, 5, 1, 32, 5, 33, 70, np.int64(5)], 1):
-        support, query = tf.random.normal([size, 9 - size, count, 8]), tf.random.normal([size, size + 1, 8])
-        np.testing.assert_allclose(cache[count](support, query), head(support, query, False), atol=1e-3)
+        support, query = (
+            tf.random.normal([size, 9 - size, count, 8]),
+            tf.random.normal([size, size + 1, 8]),
+        )
+        np.testing.assert_allclose(
+            cache[count](support, query), head(support, query, False), atol=1e-3
+        )
     assert traces == [1, 5, 32, None]
     with pytest.raises(DynfewError, match="at least one example"):
         cache[0]
@@ -38,7 +43,12 @@ def test_only_a_new_count_causes_a_trace():
 def test_threads_share_one_trace_for_each_count():
     _, cache, traces = counting_cache()
     with ThreadPoolExecutor(8) as pool:
-        results = list(pool.map(lambda n: cache[n](tf.ones([1, 1, n, 8]), tf.ones([1, 1, 8])).numpy().item(), [2, 3] * 8))
+        results = list(
+            pool.map(
+                lambda n: cache[n](tf.ones([1, 1, n, 8]), tf.ones([1, 1, 8])).numpy().item(),
+                [2, 3] * 8,
+            )
+        )
     assert sorted(traces) == [2, 3]
     assert results == results[:2] * 8
 
@@ -46,7 +56,9 @@ def test_threads_share_one_trace_for_each_count():
 def trained(steps, **settings):
     settings = TrainSettings(hidden=8, ways=4, learning_rate=0.01, **settings)
     head, table = Head((1, 1, 32), settings.architecture), feature_table([3, 6, 6, 9, 40, 41])
-    job = EpisodicJob(Network(load_backbone("conv4"), head), table, table, settings, tf.distribute.get_strategy())
+    job = EpisodicJob(
+        Network(load_backbone("conv4"), head), table, table, settings, tf.distribute.get_strategy()
+    )
     probe = tf.constant(table.rows[:14].reshape(1, 2, 7, 32)), tf.constant(table.rows[None, 20:25])
     before = head.get_weights(), head(*probe, False)
     for step, batch in enumerate(job.batches(0, steps)):

@@ -40,14 +40,28 @@ def test_a_50_megapixel_photo_is_fine_at_full_and_reduced_size():
 
 @pytest.mark.parametrize(
     "image",
-    [CLEAN, np.asarray(CLEAN), np.asarray(CLEAN) / 255, np.asarray(CLEAN.convert("RGBA")), np.asarray(CLEAN).astype(np.uint16) * 257],
+    [
+        CLEAN,
+        np.asarray(CLEAN),
+        np.asarray(CLEAN) / 255,
+        np.asarray(CLEAN.convert("RGBA")),
+        np.asarray(CLEAN).astype(np.uint16) * 257,
+    ],
     ids=["pil", "uint8", "float", "rgba", "uint16"],
 )
 def test_images_in_memory_lose_nothing(image):
     assert difference(images.decode(images.encoded(image)), CLEAN) == 0
 
 
-@pytest.mark.parametrize("array", [np.full((8, 8, 3), 200.0), np.zeros((3, 8, 8), np.uint8), np.zeros(5), np.full((8, 8), np.nan)])
+@pytest.mark.parametrize(
+    "array",
+    [
+        np.full((8, 8, 3), 200.0),
+        np.zeros((3, 8, 8), np.uint8),
+        np.zeros(5),
+        np.full((8, 8), np.nan),
+    ],
+)
 def test_ambiguous_arrays_are_refused(array):
     with pytest.raises(images.UnreadableImageError):
         images.encoded(array)

@@ -43,7 +43,11 @@ def either(request):
 
 @pytest.fixture(scope="module")
 def graph_decoder():
-    return tf.function(lambda files: decode(files, 24), input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
+    return tf.function(
+        lambda files: decode(files, 24),
+        input_signature=[tf.TensorSpec([None], tf.string)],
+        autograph=False,
+    )
 
 
 def random(*shape):
@@ -72,7 +76,11 @@ def test_shot_signatures_agree_with_the_live_network(of_model, model, count):
     support, query = random(3, count, SIZE), random(3, SIZE)
     head = open_network(model, None).head
     expected = head(tf.constant(support[:, None]), tf.constant(query[:, None]), False)[:, 0, 0]
-    close(of_model("shot_any", support=support, count=[count] * 3, query=query)["logit"], expected, 1e-3)
+    close(
+        of_model("shot_any", support=support, count=[count] * 3, query=query)["logit"],
+        expected,
+        1e-3,
+    )
     if count <= 5:
         answer = of_model(f"shot_{count}", support=support, query=query)
         close(answer["logit"], expected, 1e-3)
@@ -81,7 +89,10 @@ def test_shot_signatures_agree_with_the_live_network(of_model, model, count):
 
 def test_padding_and_neighbours_change_nothing(either):
     support, query, counts = random(3, 6, SIZE), random(3, SIZE), [1, 5, 3]
-    alone = [either(f"shot_{n}", support=support[i : i + 1, :n], query=query[i : i + 1])["logit"][0] for i, n in enumerate(counts)]
+    alone = [
+        either(f"shot_{n}", support=support[i : i + 1, :n], query=query[i : i + 1])["logit"][0]
+        for i, n in enumerate(counts)
+    ]
     support[0, 1:], support[1, 5:], support[2, 3:] = np.nan, np.inf, 1e30
     close(either("shot_any", support=support, count=counts, query=query)["logit"], alone, 1e-3)
 
@@ -116,10 +127,19 @@ def test_a_bad_request_is_an_invalid_argument(either, case):
 
 def test_a_model_compares_images(of_model):
     features = of_model("embed", images=FILES)["features"]
-    support = [[*FILES[:2], b"\xff\xd8\xff padding"], [FILES[0], b"", FILES[2]], FILES[:3], FILES[:3]]
-    answer = of_model("serving_default", support=support, count=[2, 3, 3, 1], query=[*FILES[3:], b"x"])
+    support = [
+        [*FILES[:2], b"\xff\xd8\xff padding"],
+        [FILES[0], b"", FILES[2]],
+        FILES[:3],
+        FILES[:3],
+    ]
+    answer = of_model(
+        "serving_default", support=support, count=[2, 3, 3, 1], query=[*FILES[3:], b"x"]
+    )
     assert answer["ok"].tolist() == [True, False, True, False]
-    expected = of_model("shot_any", support=[features[:3]] * 2, count=[2, 3], query=features[[3, 5]])
+    expected = of_model(
+        "shot_any", support=[features[:3]] * 2, count=[2, 3], query=features[[3, 5]]
+    )
     close(answer["logit"][[0, 2]], expected["logit"], 1e-3)
     assert not answer["probability"][[1, 3]].any()
     with pytest.raises(InvalidArgumentError, match="count"):
@@ -132,7 +152,10 @@ def test_a_gallery_answers_as_predict_exact_does(of_gallery, enrolled):
     verified = of_gallery("verify", images=files, label=["café x".encode()] * len(files))
     assert served["ok"].all()
     for row, expected in enumerate(enrolled.predict(files, "café x", exact=True)):
-        assert (served["label"][row].decode(), served["known"][row]) == (expected.label, expected.known)
+        assert (served["label"][row].decode(), served["known"][row]) == (
+            expected.label,
+            expected.known,
+        )
         assert {label.decode() for label in served["top_labels"][row]} == set(CLASSES)
         close(served["top_probabilities"][row], [each.probability for each in expected.top], 0.02)
         close(served["known_probability"][row], expected.known_probability, 0.02)
@@ -170,10 +193,17 @@ def test_the_graph_decodes_to_pillows_pixels(graph_decoder, name):
 @pytest.mark.parametrize("size", [(1, 1), (5, 700), (24, 24), (1500, 1100)])
 def test_the_graph_resizes_as_pillow_does(graph_decoder, size):
     noise = Image.fromarray(np.random.default_rng(0).integers(0, 2, size, np.uint8) * 255)
-    close(graph_decoder([encode(noise)])[0][0].numpy().astype(int), images.pixels(noise.convert("RGB"), 24), 2)
+    close(
+        graph_decoder([encode(noise)])[0][0].numpy().astype(int),
+        images.pixels(noise.convert("RGB"), 24),
+        2,
+    )
 
 
 @settings(max_examples=150)
-@given(st.sampled_from([b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n", b"RIFF", b"GIF89a", b"BM"]), st.binary(max_size=90))
+@given(
+    st.sampled_from([b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n", b"RIFF", b"GIF89a", b"BM"]),
+    st.binary(max_size=90),
+)
 def test_a_broken_header_never_fails_the_batch(graph_decoder, magic, rest):
     assert graph_decoder([magic + rest, FILES[0]])[1].numpy().tolist() == [False, True]

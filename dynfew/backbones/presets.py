@@ -129,5 +129,5 @@ def _explained(source: str) -> Iterator[None]:
         reason = (str(error).strip() or type(error).__name__).splitlines()[0]
         raise DynfewError(
             f"could not load the backbone {source}: {reason}\nCheck the name and the network "
-            "connection, or download the model on another machine and give its folder as --backbone."
+            "connection, or download the model elsewhere and give its folder as --backbone."
         ) from error

@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from absl import app, flags
-from PIL import Image
 from tqdm import tqdm
 
 from dynfew.cli.output import printable
@@ -39,9 +38,9 @@ class Command:
 
     def main(self, arguments: Sequence[str] | None = None) -> NoReturn:
         words = sys.argv[1:] if arguments is None else arguments
-        # A user's environment may not spell every label, and the reader reports large images.
+        # The terminal may not spell every label, and the reader reports what Pillow warns of.
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-        warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+        warnings.filterwarnings("ignore", module="PIL")
         app.run(lambda _: self.status(words), sys.argv[:1])
         raise AssertionError("app.run always exits")
 

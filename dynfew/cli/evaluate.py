@@ -64,17 +64,13 @@ def print_results(results: Sequence["Result"]) -> None:
 
 def _print_audit(audit: Json) -> None:
     interval = " to ".join(map(percent, audit["accuracy_interval"] or [None]))
+    names = "accuracy", "members_accepted", "accept_rate", "strangers_accepted"
+    accuracy, members, aim, strangers = (percent(audit[name]) for name in names)
     simulated = " (each example, with its class left out)" * (audit["method"] != "held-out")
     print(f"method: {audit['method']}")
-    print(
-        f"accuracy: {percent(audit['accuracy'])} of {audit['members']} (95% interval: {interval})"
-    )
-    print(
-        f"members accepted: {percent(audit['members_accepted'])} (aim: {percent(audit['accept_rate'])})"
-    )
-    print(
-        f"strangers accepted: {percent(audit['strangers_accepted'])} of {audit['strangers']}{simulated}"
-    )
+    print(f"accuracy: {accuracy} of {audit['members']} (95% interval: {interval})")
+    print(f"members accepted: {members} (aim: {aim})")
+    print(f"strangers accepted: {strangers} of {audit['strangers']}{simulated}")
     classes = [{"label": label, **figures} for label, figures in audit["classes"].items()]
     classes.sort(key=lambda row: 2 if row["accuracy"] is None else row["accuracy"])
     _print_section("Accuracy by class, worst first", classes, len(classes))

@@ -92,7 +92,8 @@ def define_network(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "backbone",
         None,
-        "Without a model: dinov2_small (the default), resnet50, a KerasHub preset or a `pretrain` directory.",
+        "Without a model: dinov2_small (the default), resnet50, a KerasHub preset or a "
+        "`pretrain` directory.",
         values,
     )
 

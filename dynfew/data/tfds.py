@@ -10,7 +10,7 @@ from dynfew.errors import DynfewError
 
 
 def read_tfds(name: str, data_dir: Path | None, rename: Callable[[str], str] = str) -> ImageSet:
-    """All splits merged, since TFDS divides a set by image and few-shot work divides it by class."""
+    """All splits merged: TFDS divides a set by image, and few-shot work by class."""
     from dynfew.runtime import tf  # isort: skip
     import tensorflow_datasets as tfds
 

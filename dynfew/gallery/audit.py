@@ -12,7 +12,7 @@ from dynfew.evaluation.metrics import wilson_interval
 from dynfew.gallery.prediction import Predictor
 from dynfew.gallery.store import Example, transaction
 from dynfew.metric.fitting import folds
-from dynfew.metric.groups import Groups, merge_duplicates
+from dynfew.metric.groups import Groups
 from dynfew.metric.whitening import fit_whitening
 from dynfew.model.classifier import Enroller
 from dynfew.storage import Json
@@ -34,13 +34,14 @@ class _Trial:
 
 def audit(predictor: Predictor, held_out: ImageSet | None) -> Json:
     """The figures that docs/galleries.md describes, ready for JSON."""
+    enroller = Enroller(predictor.network.head, trained=True)
     with transaction(predictor.path) as store:
         if store.get("revision") != predictor.revision:
             raise DynfewError("the gallery changed while it was being read: try again")
         examples, counts, digests = store.examples(), store.counts(), store.labels_by_digest()
-        merged, merged_into = merge_duplicates(store.features())
+        merged, merged_into = enroller.prepared(store.features())
         accept_rate = store.get("accept_rate")
-    validated = _cross_validate(predictor, merged)
+    validated = _cross_validate(predictor, enroller, merged)
     if held_out is not None:
         trials = _on_photos(predictor, held_out, set(digests))
         strangers = [trial.accepted for trial in trials if trial.truth < 0]
@@ -88,9 +89,9 @@ def _trials(predictor: Predictor, scores: np.ndarray, truth: np.ndarray) -> list
     return [_Trial(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
 
 
-def _cross_validate(predictor: Predictor, merged: Groups) -> dict[int, _Trial]:
+def _cross_validate(predictor: Predictor, enroller: Enroller, merged: Groups) -> dict[int, _Trial]:
     """By row of `merged`."""
-    fit, enroller = predictor.enrolled.fit, Enroller(predictor.network.head, trained=True)
+    fit = predictor.enrolled.fit
     trials: dict[int, _Trial] = {}
     for fold in folds(merged):
         rest = merged.without(fold)

@@ -83,7 +83,7 @@ class Predictor:
                     yield self._prediction(path, next(answers), asked, top_k), item
 
     def _answers(self, features: np.ndarray) -> list[dict[str, np.ndarray]]:
-        outputs = {name: value.numpy() for name, value in self.classifier(features).items()}
+        outputs = self.classifier.answer(features)
         return [{k: v[row] for k, v in outputs.items()} for row in range(len(features))]
 
     def _prediction(

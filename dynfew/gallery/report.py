@@ -14,7 +14,6 @@ from dynfew.errors import DynfewError
 from dynfew.gallery.answers import Candidate, Prediction
 from dynfew.gallery.prediction import Predictor
 from dynfew.gallery.store import Store, transaction
-from dynfew.metric.groups import unit
 
 _CLASSES_SHOWN = 3
 _EXAMPLES_SHOWN = 2
@@ -25,12 +24,13 @@ _HEAD = """<!doctype html>
       content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <style>
 body { font: 14px/1.4 system-ui, sans-serif; margin: 2em; color: #1c2128; background: white }
-section { display: flex; flex-wrap: wrap; gap: 1.5em; padding: 1em 0; border-top: 1px solid #d0d7de }
+section { display: flex; flex-wrap: wrap; gap: 1.5em; padding: 1em 0; border-top: 1px solid #ccc }
 section > div { width: 236px; overflow-wrap: anywhere }
 figure { display: inline-block; margin: 0 6px 0 0 }
 img { width: 112px; height: 112px; object-fit: contain; background: #f3f4f6; display: block }
 figcaption, small { color: #57606a; font-size: 12px }
-p { margin: 0 0 .4em } .known { color: #116329 } .unknown { color: #9a6700 } .error { color: #b42318 }
+p { margin: 0 0 .4em }
+.known { color: #116329 } .unknown { color: #9a6700 } .error { color: #b42318 }
 </style>
 <h1>Predictions</h1>
 <p>Each image, then its likeliest classes with their nearest enrolled examples.</p>
@@ -56,7 +56,8 @@ def _row(prediction: Prediction, item: Embedded, predictor: Predictor) -> str:
         ("known", prediction.label) if prediction.known else ("unknown", "None of these")
     )
     query = (
-        f'<div><p><b class="{kind}">{html.escape(str(verdict))}</b></p>{_image(item.thumbnail, "query")}'
+        f'<div><p><b class="{kind}">{html.escape(str(verdict))}</b></p>'
+        f"{_image(item.thumbnail, 'query')}"
         f"<small>known: {prediction.known_probability:.0%}</small><br>{name}</div>"
     )
     # A transaction for each row, so that a long report keeps no writer waiting.
@@ -67,8 +68,8 @@ def _row(prediction: Prediction, item: Embedded, predictor: Predictor) -> str:
 
 
 def _class(candidate: Candidate, query: np.ndarray, predictor: Predictor, store: Store) -> str:
-    whiten, examples = predictor.enrolled.fit.whitening, store.examples(candidate.label)
-    similarity = whiten(unit(store.features(candidate.label).rows)) @ whiten(unit(query))
+    whiten, examples = predictor.classifier.whitened, store.examples(candidate.label)
+    similarity = np.dot(whiten(store.features(candidate.label).rows), whiten(query))
     figures = "".join(
         f"<figure>{_image(store.thumbnail(examples[i].id), examples[i].path or '')}"
         f"<figcaption>id {examples[i].id}, cosine {similarity[i]:.2f}</figcaption></figure>"

@@ -47,7 +47,7 @@ def folds(examples: Groups, most: int | None = None) -> Iterator[np.ndarray]:
 
 
 def fit(examples: Groups, accept_rate: float, correction: Correction | None = None) -> Fit:
-    """`examples` are unit-length, with near-duplicates merged."""
+    """`examples` must have their near-duplicates merged."""
     if len(examples.counts) == 1 or examples.counts.max() == 1:
         return _fit_small(examples, accept_rate)
     cosines, corrections, owners = [], [], []

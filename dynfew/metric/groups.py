@@ -36,13 +36,16 @@ class Groups:
         sums: np.ndarray = np.add.reduceat(self.rows, self.starts)
         return sums / self.counts[:, None].astype(sums.dtype)
 
+    def unit(self) -> "Groups":
+        return Groups(unit(self.rows), self.counts)
+
     def without(self, rows: np.ndarray) -> "Groups":
         """Every class must keep at least one row."""
         return Groups(np.delete(self.rows, rows, 0), np.bincount(np.delete(self.owners, rows)))
 
 
 def merge_duplicates(examples: Groups) -> tuple[Groups, np.ndarray]:
-    """Unit-length examples with each set of near-duplicates averaged, and where each row went.
+    """The examples with each set of near-duplicates averaged, and where each row went.
 
     A copy of a photo says nothing new. Left in, it would outvote the class's other looks, and
     would answer for its twin in cross-validation.
@@ -62,7 +65,7 @@ def merge_duplicates(examples: Groups) -> tuple[Groups, np.ndarray]:
             same = (members @ members[left[0]])[left] >= alike
             same[0] = True
             merged_into[start + left[same]] = len(merged)
-            merged.append(members[left[same]].sum(0))
+            merged.append(examples.rows[start + left[same]].mean(0))
             counts[-1] += 1
             left = left[~same]
-    return Groups(unit(np.array(merged)), np.array(counts)), merged_into
+    return Groups(np.array(merged), np.array(counts)), merged_into

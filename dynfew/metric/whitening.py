@@ -6,7 +6,7 @@ import numpy as np
 
 from dynfew.metric.groups import Groups, unit
 
-_MOST_DIRECTIONS = 256
+MOST_DIRECTIONS = 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,16 +31,17 @@ class Whitening:
     def scores(self, queries: np.ndarray, classes: Groups) -> np.ndarray:
         """[Q, d] to [Q, C]."""
         gain = np.sqrt(1 + self.noise / classes.counts).astype(np.float32)
-        scores: np.ndarray = self(queries) @ self(classes.means()).T * gain
+        scores: np.ndarray = self(unit(queries)) @ self(classes.unit().means()).T * gain
         return scores
 
 
 def fit_whitening(examples: Groups, shrinkages: tuple[float, ...]) -> list[Whitening]:
-    """One for each multiple of the usual ridge, from unit-length examples.
+    """One for each multiple of the usual ridge.
 
     It damps the directions in which examples differ from their own class's mean. The ridge
     falls as more examples make that scatter trustworthy.
     """
+    examples = examples.unit()
     means = examples.means()
     freedom = len(examples.rows) - len(means)
     variances, basis = np.zeros(0, np.float32), np.zeros((means.shape[1], 0), np.float32)
@@ -49,15 +50,15 @@ def fit_whitening(examples: Groups, shrinkages: tuple[float, ...]) -> list[White
         residuals = examples.rows - means[examples.owners]
         variances, basis = _principal_axes(residuals)
         ridge = float(np.square(residuals).sum()) * (0.003 + 0.75 / freedom) + 1e-12
-    fitted = []
-    for shrinkage in shrinkages:
-        gains = (1 + variances / (shrinkage * ridge)) ** -0.5 - 1
-        whitening = Whitening(_centre(means), basis, gains, noise=1.0)
-        if freedom:
-            likeness = max(0.1, _pair_cosine(Groups(whitening(examples.rows), examples.counts)))
-            whitening = dataclasses.replace(whitening, noise=max(0, 1 - likeness) / likeness)
-        fitted.append(whitening)
-    return fitted
+    centre, noise = _centre(means), 1.0
+
+    def whitening(shrinkage: float) -> Whitening:
+        return Whitening(centre, basis, (1 + variances / (shrinkage * ridge)) ** -0.5 - 1, noise)
+
+    if freedom:
+        likeness = max(0.1, _pair_cosine(Groups(whitening(1)(examples.rows), examples.counts)))
+        noise = max(0, 1 - likeness) / likeness
+    return [whitening(shrinkage) for shrinkage in shrinkages]
 
 
 def _centre(means: np.ndarray) -> np.ndarray:
@@ -73,7 +74,7 @@ def _principal_axes(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The largest eigenvalues [r] and their eigenvectors [d, r] of rowsᵀ·rows."""
     few = len(rows) < rows.shape[1]  # Then the smaller of the two Gram matrices will do.
     values, vectors = np.linalg.eigh(rows @ rows.T if few else rows.T @ rows)
-    kept = np.flatnonzero(values > max(1e-5 * values[-1], 1e-10))[-_MOST_DIRECTIONS:]
+    kept = np.flatnonzero(values > max(1e-5 * values[-1], 1e-10))[-MOST_DIRECTIONS:]
     values, vectors = values[kept], vectors[:, kept]
     return values, rows.T @ (vectors / np.sqrt(values)) if few else vectors
 

@@ -12,6 +12,7 @@ from dynfew.metric.groups import Groups, merge_duplicates
 from dynfew.metric.whitening import Whitening
 from dynfew.model.graph_cache import LARGEST_STATIC_COUNT, GraphCache
 from dynfew.model.head import Classes, Head
+from dynfew.model.whitener import Whitener
 from dynfew.runtime import tf
 
 # These bound memory: pairs of examples encoded, and pairs of query and class compared, at once.
@@ -44,7 +45,7 @@ class Enroller:
     """Encodes classes of unequal size, each through the graph for its count."""
 
     def __init__(self, head: Head, trained: bool) -> None:
-        self._trained = trained
+        self._head, self._trained = head, trained
         self.graphs = GraphCache(head.encode, lambda n: [tf.TensorSpec([None, n, head.size])])
         self._correction = tf.function(
             lambda queries, keys: _correction(head, queries, keys),
@@ -56,10 +57,17 @@ class Enroller:
         )
 
     def __call__(self, examples: Groups, accept_rate: float) -> Enrolled:
-        merged, _ = merge_duplicates(examples)
+        merged, _ = self.prepared(examples)
         fit = fitting.fit(merged, accept_rate, self.correction if self._trained else None)
         classes = self.encode(merged)
         return Enrolled(fit, classes if fit.weight else classes._replace(keys=classes.keys[:, :0]))
+
+    def prepared(self, examples: Groups) -> tuple[Groups, np.ndarray]:
+        """The examples as the fit and the head take them, and the row that each became."""
+        merged, merged_into = merge_duplicates(examples)
+        parts = np.array_split(merged.rows, -(-len(merged.rows) // _COMPARISONS))
+        rows = np.concatenate([self._head.prepared(tf.constant(part)) for part in parts])
+        return Groups(rows, merged.counts), merged_into
 
     def encode(self, examples: Groups) -> Classes:
         parts, order, starts = [], [], examples.starts
@@ -88,14 +96,21 @@ class Classifier(tf.Module):
         self.head = head
         self.calibration = fit.calibration
         self._noise, self._weight = fit.whitening.noise, fit.weight
-        self._centre = tf.Variable(fit.whitening.centre)
-        self._basis = tf.Variable(fit.whitening.basis)
-        self._gains = tf.Variable(fit.whitening.gains)
+        self._whiten = Whitener(*fit.whitening.basis.shape)
+        self._whiten.assign(fit.whitening)
         self._prototypes = tf.Variable(self._prototype(classes))
         self._keys = tf.Variable(classes.keys)
+        self._traced = tf.function(
+            self.__call__, [tf.TensorSpec([None, head.size])], autograph=False
+        )
+
+    def whitened(self, features: tf.Tensor) -> tf.Tensor:
+        """[Q, d] to unit-length rows whose products are the fitted cosine."""
+        return self._whiten(unit(self.head.prepared(features)))
 
     def scores(self, features: tf.Tensor) -> tf.Tensor:
         """[Q, d] to [Q, C]."""
+        features = self.head.prepared(features)
         scores = tf.matmul(self._whiten(unit(features)), self._prototypes, transpose_b=True)
         if self._weight:
             scores += self._weight * _correction(self.head, features, self._keys)
@@ -112,17 +127,17 @@ class Classifier(tf.Module):
             "known_probability": tf.sigmoid(_line(self.calibration.known, best)),
         }
 
+    def answer(self, features: np.ndarray) -> dict[str, np.ndarray]:
+        """`__call__` through a graph, which pays for itself over many calls."""
+        return {name: value.numpy() for name, value in self._traced(features).items()}
+
     def row_logits(self, query: tf.Tensor, classes: Classes) -> tf.Tensor:
-        """Each query [B, d] against its own class [B, ...], which need not be enrolled: [B]."""
+        """Each prepared query [B, d] against its own class [B, ...], enrolled or not: [B]."""
         scores = tf.reduce_sum(self._whiten(unit(query)) * self._prototype(classes), 1)
         if self._weight:
             correction = self.head.correction(query[:, None], classes.keys[:, None], False)
             scores += self._weight * correction[:, 0, 0] / Head.TYPICAL_SCALE
         return _line(self.calibration.match, scores)
-
-    def _whiten(self, x: tf.Tensor) -> tf.Tensor:
-        y = x - self._centre
-        return unit(y + tf.matmul(y @ self._basis * self._gains, self._basis, transpose_b=True))
 
     def _prototype(self, classes: Classes) -> tf.Tensor:
         return self._whiten(classes.mean) * tf.sqrt(1 + self._noise / classes.count)[:, None]

@@ -9,6 +9,7 @@ import numpy as np
 from dynfew.layers import Module, parameter, statistic, unit
 from dynfew.model.comparators import COMPARATORS, Shape
 from dynfew.model.encoders import ENCODERS, masked_mean
+from dynfew.model.whitener import Whitener
 from dynfew.runtime import tf
 from dynfew.settings import Architecture
 
@@ -33,19 +34,25 @@ class Head(Module):
 
         logit = scale(n) · (cosine(query, class mean) − threshold(n)) + correction
 
-    and the correction starts at zero.
+    and the correction starts at zero. Both parts see features through `domain`, a whitening along
+    up to `directions` axes that training on frozen features fits in closed form.
+
+    `__call__` takes features as the backbone gives them. The other methods take them `prepared`.
     """
 
     # Logits for each unit of cosine.
     TYPICAL_SCALE = 15.0
 
-    def __init__(self, shape: Shape, architecture: Architecture, seed: int = 0) -> None:
+    def __init__(
+        self, shape: Shape, architecture: Architecture, seed: int = 0, directions: int = 0
+    ) -> None:
         super().__init__()
         rng = np.random.default_rng(seed)
         self.architecture = architecture
         self.size = math.prod(shape)
         self.encoder = ENCODERS[architecture.encoder](self.size, architecture, rng)
         self.comparator = COMPARATORS[architecture.comparator](shape, architecture, rng)
+        self.domain = Whitener(self.size, directions)
         self.centre = statistic(np.zeros(self.size))
         self.spread = statistic(self.size**-0.5 if architecture.residual else 1)
         if architecture.residual:
@@ -57,9 +64,13 @@ class Head(Module):
     def key_size(self) -> int:
         return int(self.encode(tf.zeros([1, 1, self.size])).keys.shape[1])
 
+    def prepared(self, features: tf.Tensor) -> tf.Tensor:
+        """[..., d] to [..., d]."""
+        return self.domain(unit(features)) if self.architecture.residual else features
+
     def standardise_like(self, features: np.ndarray) -> None:
         """Centres and scales the learned parts' input for a sample [rows, d] of frozen features."""
-        sample = unit(features).numpy() if self.architecture.residual else features
+        sample = self.prepared(tf.constant(features)).numpy()
         self.centre.assign(sample.mean(0))
         self.spread.assign(max(np.sqrt(sample.var(0).mean()), 1e-6))
 
@@ -108,11 +119,11 @@ class Head(Module):
         self, support: tf.Tensor, query: tf.Tensor, training: bool, dtype: tf.DType = tf.float32
     ) -> tf.Tensor:
         """Examples [T, N, n, d] and queries [T, Q, d] of T separate tasks to logits [T, Q, N]."""
+        support, query = self.prepared(support), self.prepared(query)
         outer, count = tf.shape(support)[:2], support.shape[2] or tf.shape(support)[2]
         mean, keys, counts = self.encode(tf.reshape(support, [-1, count, self.size]), None, dtype)
         mean, keys = (tf.reshape(x, [outer[0], outer[1], x.shape[1]]) for x in (mean, keys))
         return self.logits(query, Classes(mean, keys, tf.reshape(counts, outer)), training)
 
     def _standardise(self, features: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-        features = unit(features) if self.architecture.residual else features
         return tf.cast((features - self.centre) * (1 / self.spread), dtype)

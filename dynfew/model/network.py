@@ -51,7 +51,11 @@ class Network(Module):
         backbone = backbone or restore_backbone(
             meta["backbone"], storage.under("backbone", weights)
         )
-        head = Head(backbone.feature_shape, Architecture(**meta["architecture"]))
+        architecture, directions = (
+            Architecture(**meta["architecture"]),
+            len(weights["head/domain/gains"]),
+        )
+        head = Head(backbone.feature_shape, architecture, directions=directions)
         head.set_weights(storage.under("head", weights))
         return cls(backbone, head, tuple(meta["trained_on"]))
 

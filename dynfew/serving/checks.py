@@ -29,7 +29,7 @@ def check(servable: Servable, signatures: Mapping[str, Any], requests: dict[str,
         for key, value in _expected(servable, name, inputs, features).items():
             if not np.abs(found[key] - value).max() <= _TOLERANCE * max(1, np.abs(value).max()):
                 raise DynfewError(
-                    f"the export was not published: its {name} disagrees with the live model on {key}"
+                    f"not published: the export's {name} disagrees with the live model on {key}"
                 )
 
 

@@ -90,11 +90,12 @@ class Servable:
 
     def logits(self, support: tf.Tensor, count: tf.Tensor, query: tf.Tensor) -> tf.Tensor:
         """[B, m, d], [B] and [B, d] to [B]."""
-        classes = self.network.head.encode(support, count)
+        head = self.network.head
+        classes, query = head.encode(head.prepared(support), count), head.prepared(query)
         if self.classifier is not None:
             return self.classifier.row_logits(query, classes)
         alone = Classes(*(part[:, None] for part in classes))
-        return self.network.head.logits(query[:, None], alone, training=False)[:, 0, 0]
+        return head.logits(query[:, None], alone, training=False)[:, 0, 0]
 
     def _support(self, count: int | None) -> tf.TensorSpec:
         return tf.TensorSpec([None, count, self._size], name="support")

@@ -9,12 +9,11 @@ from dynfew.backbones.embedder import Embedder
 from dynfew.data.batcher import Batcher
 from dynfew.data.examples import Examples
 from dynfew.evaluation.episodes import Evaluator, unequal_episodes
-from dynfew.metric.calibration import logistic
 from dynfew.model.graph_cache import GraphCache
 from dynfew.model.network import Network
 from dynfew.runtime import tf
 from dynfew.settings import TrainSettings
-from dynfew.training import distribution, loop
+from dynfew.training import adaptation, distribution, loop
 
 _VALIDATION_QUERIES = 12_000
 _GALLERY_EPISODES = 12
@@ -77,7 +76,16 @@ class EpisodicJob(loop.Job):
         self._evaluator = Evaluator(network.head, trained=True)
         self._embedder = Embedder(network.backbone, exact=True)
         if not self._end_to_end:
-            self._adapt_to(training)
+            adaptation.standardise(network.head, training)
+            adaptation.calibrate(
+                network.head, self._evaluator, validation, self._validation_shots()
+            )
+
+    def begin(self) -> None:
+        head, training = self._network.head, self.batcher.examples
+        if head.domain.gains.shape[0]:
+            adaptation.whiten(head, training)
+            adaptation.calibrate(head, self._evaluator, self._validation, self._validation_shots())
 
     def loss(self, *batch: tf.Tensor) -> tf.Tensor:
         support, query, target = batch
@@ -98,8 +106,7 @@ class EpisodicJob(loop.Job):
     def validate(self) -> float:
         """The mean of the accuracies that the loss asks for, over all counts, on fixed episodes."""
         examples, options = self._validation_features(), self._options
-        second_largest = np.sort(examples.counts)[-2]
-        shots = sorted({min(n, second_largest - 1) for n in options.shots})
+        shots = self._validation_shots()
         ways = min(options.ways, int((examples.counts > shots[-1]).sum()))
 
         def bare(ways: int) -> float:
@@ -148,22 +155,8 @@ class EpisodicJob(loop.Job):
         features = self._embedder.of_pixels(some.rows, some.indices())
         return Examples.stacked(some.labels, counts.tolist(), features)
 
-    def _adapt_to(self, training: Examples) -> None:
-        """Sets what needs no gradient, so that step 0 is a fair rival to later steps."""
-        head, rows = self._network.head, training.indices()
-        head.standardise_like(training.rows[rows[:: -(-len(rows) // 5000)]])
-        if not self._options.residual:
-            return
-        shots = sorted({min(self._options.shots), max(self._options.shots)})
-        lines = []
-        for count in shots:
-            logits, target = self._evaluator.logits(training, 1, count, 2, 500, 0)
-            yes, no = logits[target == 0, 0], logits[target != 0]
-            slope, offset = logistic(yes, no, np.full(len(yes), 1 / len(yes)))
-            lines.append([np.log(slope), -offset / slope / head.TYPICAL_SCALE])
-        # Both are a + b / n: exact at the two counts, or flat if there is one.
-        design = np.array([[1, 1 / count][: len(shots)] for count in shots])
-        change = np.zeros((2, 2), np.float32)
-        change[: len(shots)] = np.linalg.solve(design, lines)
-        head.log_scale.assign_add(change[:, 0])
-        head.threshold.assign_add(change[:, 1])
+    def _validation_shots(self) -> list[int]:
+        """The training counts, lowered to what two validation classes can fill."""
+        most = int(np.sort(self._validation.counts)[-2]) - 1
+        most = min(most, _MOST_VALIDATION_IMAGES - 1) if self._end_to_end else most
+        return sorted({min(count, most) for count in self._options.shots})

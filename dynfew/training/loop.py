@@ -63,6 +63,9 @@ class Job(abc.ABC):
     def loss(self, *batch: tf.Tensor) -> tf.Tensor:
         """The mean over the batch's first dimension, which replicas divide among them."""
 
+    def begin(self) -> None:  # noqa: B027
+        """Work that needs no gradient, between the validation of step 0 and the first step."""
+
     @abc.abstractmethod
     def batches(self, start: int, stop: int) -> Iterable[Sequence[tf.Tensor]]: ...
 
@@ -86,7 +89,7 @@ def run(job: Job, workdir: Workdir) -> History:
         meta, weights = restored
         history = History(meta["step"], [(step, value) for step, value in meta["validation"]])
         job.state.set_weights(weights)
-        log.info(f"resuming at step {history.step} of {settings.steps}")
+        log.info(f"resuming at step {history.step} of {settings.last_step}")
     distribution.require_same_step(job.strategy, history.step)
     workdir.claim()
     summaries = (
@@ -106,11 +109,13 @@ def run(job: Job, workdir: Workdir) -> History:
         if history.best[0] == history.step:
             workdir.keep(job.result())
 
-    if workdir.chief and not restored:
-        validate()
+    if not restored:
+        if workdir.chief:
+            validate()
+        job.begin()
     saved = time.monotonic()
-    batches = job.batches(history.step, settings.steps)
-    bar = progress(batches, "training", settings.steps, history.step)
+    batches = job.batches(history.step, settings.last_step)
+    bar = progress(batches, "training", settings.last_step, history.step)
     for batch in bar:
         rate = learning_rate(settings, history.step)
         loss = float(job.step(tf.constant(float(history.step)), tf.constant(float(rate)), batch))
@@ -122,7 +127,7 @@ def run(job: Job, workdir: Workdir) -> History:
             summarise("train/loss", loss)
             summarise("train/learning_rate", rate)
             bar.set_postfix(loss=loss, validation=history.validation[-1][1], refresh=False)
-        due = history.step % settings.validate_every == 0 or history.step == settings.steps
+        due = history.step % settings.validate_every == 0 or history.step in (1, settings.last_step)
         if due or time.monotonic() > saved + _CHECKPOINT_SECONDS:
             weights = job.state.get_weights()
             _require_finite(all(np.isfinite(w).all() for w in weights.values()), history.step)

@@ -14,8 +14,13 @@ def learning_rate(settings: RunSettings, step: int) -> float:
     if settings.schedule == "halving":
         return float(settings.learning_rate * 0.5 ** (step // 1000))
     if settings.schedule == "cosine":
-        warmed = min(1, (step + 1) / (0.02 * settings.steps))
-        return settings.learning_rate * warmed * (1 + math.cos(math.pi * step / settings.steps)) / 2
+        warmed = min(1, (step + 1) / (0.02 * settings.last_step))
+        return (
+            settings.learning_rate
+            * warmed
+            * (1 + math.cos(math.pi * step / settings.last_step))
+            / 2
+        )
     return settings.learning_rate
 
 

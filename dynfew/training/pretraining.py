@@ -81,7 +81,7 @@ class PretrainJob(loop.Job):
         epoch, position = divmod(step, max(1, len(self._training) // self._batch_size))
         order = np.random.default_rng([options.seed, epoch]).permutation(self._training)
         indices = order.take(position * self._batch_size + np.arange(self._batch_size), mode="wrap")
-        size = options.early_size if step < _EARLY_SHARE * options.steps else None
+        size = options.early_size if step < _EARLY_SHARE * options.last_step else None
         rng = np.random.default_rng([options.seed, step, 1])
         return augment(options.augmentation, self._pixels(indices), rng, size), self._labels[
             indices

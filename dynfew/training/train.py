@@ -5,11 +5,12 @@ from pathlib import Path
 import numpy as np
 
 from dynfew.backbones.embedder import Embedder
-from dynfew.backbones.registry import FROM_SCRATCH, load_backbone
+from dynfew.backbones.registry import load_backbone
 from dynfew.data.batcher import require_classes
 from dynfew.data.examples import load_pixels
 from dynfew.data.folders import ImageSet
 from dynfew.errors import DynfewError, log, some
+from dynfew.metric.whitening import MOST_DIRECTIONS
 from dynfew.model.head import Head
 from dynfew.model.network import MODEL_FILE, Network
 from dynfew.settings import TrainSettings
@@ -62,9 +63,9 @@ def train(
             feature_map=settings.feature_map or settings.comparator == "relation_net",
             seed=settings.seed,
         )
-        head = Head(backbone.feature_shape, settings.architecture, settings.seed)
-    frozen = settings.freeze_backbone
-    if frozen or (frozen is None and settings.backbone not in FROM_SCRATCH):
+        directions = MOST_DIRECTIONS if settings.frozen and settings.residual else 0
+        head = Head(backbone.feature_shape, settings.architecture, settings.seed, directions)
+    if settings.frozen:
         tables = list(map(Embedder(backbone).examples, (classes, validation)))
     else:
         backbone.unfreeze()

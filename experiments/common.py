@@ -1,0 +1,114 @@
+"""What the experiments share: flags, flagfiles, the peers' environment and result files."""
+
+import json
+import os
+import platform
+import re
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from absl import app, flags
+
+from dynfew import Dataset
+from dynfew.cli import options
+from dynfew.data.folders import ImageSet
+from dynfew.data.named import read_splits
+from dynfew.model.network import Network, open_network
+from dynfew.settings import Checked, PretrainSettings, TrainSettings
+from dynfew.storage import Json
+from dynfew.training.loop import History
+from dynfew.training.pretraining import pretrain
+from dynfew.training.train import train
+
+FOLDER = Path(__file__).parent
+DATA = flags.DEFINE_string(
+    "data_root", os.environ.get("DYNFEW_DATA"), "Holds a folder for each set."
+)
+RUNS = flags.DEFINE_string("runs", "runs", "For work directories, so that an experiment resumes.")
+RESULTS = flags.DEFINE_string("results", str(FOLDER / "results"), "Where the JSON goes.")
+PEERS = flags.DEFINE_string(
+    "peers", ".venv-peers/bin/python", "A Python with peers/requirements.txt."
+)
+
+STEPS = flags.DEFINE_integer("trial_steps", None, "Cuts every training short, to try a runner.")
+
+# The copies under --data_root whose folder is not named after the set.
+_FOLDERS = {"fc100": "cifar100-sample", "miniimagenet": "miniimagenet-sample"}
+
+
+def data_root() -> Path:
+    if not DATA.value:
+        raise app.UsageError("give --data_root or set DYNFEW_DATA")
+    return Path(DATA.value)
+
+
+def splits_of(name: str) -> dict[str, ImageSet]:
+    return read_splits(Dataset(name, data_dir=data_root() / _FOLDERS.get(name, name)))
+
+
+def flagfile(name: str, settings: type[Checked] = TrainSettings) -> Json:
+    """The settings in flags/NAME.flags, as `dynfew train` or `pretrain` would read them."""
+    values = flags.FlagValues()
+    options.define_run(values, settings)
+    values(["experiment", f"--flagfile={FOLDER / 'flags' / name}.flags"])
+    return options.settings_of(values, settings)
+
+
+def trained(
+    name: str, classes: ImageSet, validation: ImageSet | None, **settings: Any
+) -> tuple[Network, History]:
+    """Trains in the work directory `name` under --runs, or finishes what is there."""
+    workdir = Path(RUNS.value, name)
+    history = train(classes, validation, workdir, TrainSettings(**_shortened(settings)))
+    return open_network(workdir, None), history
+
+
+def pretrained(name: str, classes: ImageSet) -> str:
+    """The backbone of flags/NAME.flags."""
+    workdir = Path(RUNS.value, name)
+    pretrain(classes, workdir, PretrainSettings(**_shortened(flagfile(name, PretrainSettings))))
+    return str(workdir)
+
+
+def _shortened(settings: Json) -> Json:
+    return settings if STEPS.value is None else settings | {"steps": STEPS.value}
+
+
+def run_peer(script: str, *arguments: object) -> Json:
+    """Runs peers/SCRIPT.py, whose last line of output is JSON."""
+    command = [PEERS.value, str(FOLDER / "peers" / f"{script}.py"), *map(str, arguments)]
+    done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True)
+    return dict(json.loads(done.stdout.splitlines()[-1]))
+
+
+def hardware() -> str:
+    cpu = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
+    name = re.search(r"model name\s*: (.*)", cpu)
+    bfloat16 = ", AVX-512 bfloat16" if "avx512_bf16" in cpu else ""
+    return f"{os.cpu_count()} cores of {name[1] if name else platform.processor()}{bfloat16}"
+
+
+def main(experiments: dict[str, Callable[[], Json]]) -> None:
+    """Runs the experiments named on the command line, or all, and writes NAME.json for each."""
+
+    def run(arguments: list[str]) -> None:
+        if unknown := set(arguments[1:]) - set(experiments):
+            raise app.UsageError(
+                f"no experiment {unknown.pop()}; there are {', '.join(experiments)}"
+            )
+        for name in arguments[1:] or experiments:
+            start = time.monotonic()
+            figures = experiments[name]()
+            result = {"hardware": hardware(), "seconds": round(time.monotonic() - start), **figures}
+            rounded = json.loads(
+                json.dumps(result, default=float), parse_float=lambda x: float(f"{float(x):.5g}")
+            )
+            path = Path(RESULTS.value, f"{name}.json")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(json.dumps(rounded, indent=1, ensure_ascii=False) + "\n", "utf-8")
+            print(path)
+
+    app.run(run)

@@ -1,0 +1,180 @@
+"""From photos to answers: throughput beside PyTorch, start-up, latency, memory and fast paths.
+
+usage: python -m experiments.inference_speed [throughput] [latency] [memory] [fast_path]
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import dynfew
+from dynfew.backbones.embedder import Embedder
+from dynfew.backbones.registry import load_backbone
+from dynfew.data import images
+from dynfew.data.examples import Examples
+from dynfew.data.folders import ImageSet
+from dynfew.evaluation.episodes import Evaluator, unequal_episodes
+from dynfew.evaluation.metrics import mean_and_interval
+from dynfew.metric.groups import unit
+from dynfew.model.network import Network
+from dynfew.runtime import fast_dtype, tf
+from dynfew.storage import Json
+from experiments import common
+from experiments.timing import samples, seconds
+
+# Two operations for each multiply-add of the published architecture, at 224 pixels.
+_GIGAFLOPS = {"dinov2_small": 12.2, "resnet50": 8.2}
+_PEAK = (
+    "import runpy, sys, atexit; from experiments.timing import peak_megabytes; "
+    "atexit.register(lambda: print(peak_megabytes())); runpy.run_module('dynfew', run_name='__main__')"
+)
+
+
+def _copy(classes: ImageSet, part: slice, folder: Path) -> Path:
+    for label, paths in classes.items():
+        (folder / label).mkdir(parents=True)
+        for path in paths[part]:
+            shutil.copy(path, folder / label)
+    return folder
+
+
+def _gallery(folder: str, backbone: str) -> tuple[dynfew.Gallery, Path, Path]:
+    """A gallery of Caltech-101's test classes, its photos, and 192 more as they were published."""
+    classes = common.splits_of("caltech101")["test"]
+    support, queries = (
+        _copy(classes, part, Path(folder, name))
+        for name, part in (("support", slice(2)), ("queries", slice(2, 10)))
+    )
+    gallery = dynfew.Gallery(Path(folder, "gallery"))
+    gallery.enroll(support, backbone=backbone)
+    return gallery, support, queries
+
+
+def _throughput(backbone: str) -> Json:
+    with tempfile.TemporaryDirectory() as folder:
+        gallery, support, queries = _gallery(folder, backbone)
+        files = sorted(queries.glob("*/*"))
+        gallery.predict(files[:16])
+        peer = common.run_peer("throughput", backbone, support, queries, Path(folder, "peer.npy"))
+        rate = len(files) / seconds(lambda: gallery.predict(queries), 2)
+        embedded = Embedder(load_backbone(backbone), exact=True)(files[:16], cached=False)
+        ours, theirs = (
+            np.array([item.features for item in embedded]),
+            np.load(Path(folder, "peer.npy")),
+        )
+    return peer | {
+        "dynfew": rate,
+        "gigaflops": rate * _GIGAFLOPS[backbone],
+        "least_cosine": (unit(ours) * unit(theirs)).sum(1).min(),
+    }
+
+
+def throughput() -> Json:
+    square = tf.cast(tf.random.normal([2048, 2048]), fast_dtype())
+    product = 2 * 2048**3 / min(samples(lambda: square @ square, 20)) / 1e9
+    return {
+        "product_gigaflops": product,
+        "backbones": {name: _throughput(name) for name in _GIGAFLOPS},
+    }
+
+
+def latency() -> Json:
+    def process(*words: object) -> float:
+        command = [sys.executable, *map(str, words)]
+        return seconds(lambda: subprocess.run(command, capture_output=True, check=True), 3)
+
+    with tempfile.TemporaryDirectory() as folder:
+        gallery, _, queries = _gallery(folder, "dinov2_small")
+        photo = min(queries.glob("*/*"))
+        figures: Json = {
+            "import_tensorflow": process("-c", "import tensorflow"),
+            "cold_predict": process("-m", "dynfew", "predict", f"--gallery={gallery.path}", photo),
+            "help": process("-m", "dynfew", "train", "--help"),
+        }
+        model = tf.saved_model.load(str(gallery.export(Path(folder, "export"))))
+        image, support = tf.constant([photo.read_bytes()]), tf.random.normal([1, 5, 384])
+    calls = {
+        "serving_default": lambda: model.signatures["serving_default"](images=image),
+        "shot_5": lambda: model.signatures["shot_5"](support=support, query=support[:, 0]),
+    }
+    return figures | {
+        name: np.percentile(samples(call, 200), [50, 99]).tolist() for name, call in calls.items()
+    }
+
+
+def memory() -> Json:
+    """Peak megabytes of whole commands. Conv-4 makes 10,000 images a matter of seconds."""
+
+    def peak(*words: object) -> float:
+        command = [sys.executable, "-c", _PEAK, *map(str, words)]
+        done = subprocess.run(command, capture_output=True, text=True, check=True)
+        return float(done.stdout.splitlines()[-1])
+
+    classes = common.splits_of("miniimagenet")["all"]
+    photos = [path for paths in classes.values() for path in paths]
+    figures = {}
+    with tempfile.TemporaryDirectory() as folder:
+        support, gallery = (
+            _copy(classes, slice(8), Path(folder, "support")),
+            Path(folder, "gallery"),
+        )
+        backbone = os.path.join(folder, "backbone")
+        dynfew.pretrain(support, backbone, backbone="conv4", image_size=32, steps=5)
+        dynfew.Gallery(gallery).enroll(support, backbone=backbone)
+        for count in (1000, 10_000):
+            (queries := Path(folder, str(count))).mkdir()
+            for index in range(count):
+                (queries / f"{index}.jpg").symlink_to(photos[index % len(photos)].resolve())
+            figures[f"predict_{count}"] = peak("predict", f"--gallery={gallery}", queries)
+            figures[f"train_{count}"] = peak(
+                *(
+                    "train",
+                    f"--data={support}",
+                    f"--backbone={backbone}",
+                    f"--steps={count}",
+                    "--ways=5",
+                ),
+                *(
+                    "--noresidual",
+                    "--comparator=mlp",
+                    "--validate_every=500",
+                    f"--workdir={folder}/run{count}",
+                ),
+            )
+    return figures
+
+
+def fast_path() -> Json:
+    """The same CUB galleries by both paths, on photos enlarged so that decoding is reduced too."""
+    classes = {label: paths[:12] for label, paths in common.splits_of("cub200")["test"].items()}
+    files = [
+        images.jpeg(images.decode(path.read_bytes()).resize((1200, 1000)), quality=92)
+        for paths in classes.values()
+        for path in paths
+    ]
+    results = {}
+    for name in _GIGAFLOPS:
+        network, accuracies = Network(load_backbone(name)), []
+        evaluator = Evaluator(network.head, trained=False)
+        for exact in (True, False):
+            embedded = Embedder(network.backbone, exact=exact)(files, cached=True)
+            rows = np.array([item.features for item in embedded])
+            table = Examples.stacked(list(classes), [12] * len(classes), rows)
+            episodes = unequal_episodes(table, 20, range(1, 6), 7, 100, seed=0)
+            accuracies.append(np.array([*map(evaluator.gallery_accuracy, episodes)]))
+        results[name] = {
+            "exact": accuracies[0].mean(),
+            "change": mean_and_interval(accuracies[1] - accuracies[0]),
+        }
+    return {"backbones": results}
+
+
+if __name__ == "__main__":
+    common.main(
+        {"throughput": throughput, "latency": latency, "memory": memory, "fast_path": fast_path}
+    )

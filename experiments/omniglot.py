@@ -1,0 +1,79 @@
+"""Conv-4 on Omniglot, end to end.
+
+usage: python -m experiments.omniglot [omniglot_one_way] [omniglot_n_way]
+"""
+
+import dataclasses
+import time
+
+import numpy as np
+
+from dynfew.backbones.embedder import Embedder
+from dynfew.data.examples import Examples, load_pixels
+from dynfew.data.folders import read_classes
+from dynfew.evaluation.benchmark import evaluate
+from dynfew.evaluation.episodes import Evaluator
+from dynfew.evaluation.metrics import mean_and_interval
+from dynfew.model.network import Network
+from dynfew.runtime import tf
+from dynfew.settings import EvaluateSettings
+from dynfew.storage import Json
+from experiments import common
+
+MODELS: dict[str, Json] = {
+    "Default": {},
+    "Hilliard et al.": {"encoder": "relational", "comparator": "mlp", "residual": False},
+    "Ke et al.": {"encoder": "sum", "comparator": "bi_attention", "residual": False, "steps": 3000},
+}
+
+
+def omniglot_one_way() -> Json:
+    """What `dynfew train --backbone=conv4` and `dynfew evaluate --ways=1` do."""
+    folder, rows = common.data_root() / "omniglot", {}
+    for index, (name, settings) in enumerate(MODELS.items()):
+        start, background = time.monotonic(), read_classes(folder / "images_background")
+        network, _ = common.trained(
+            f"omniglot/{index}", background, None, backbone="conv4", **settings
+        )
+        minutes = (time.monotonic() - start) / 60
+        test = read_classes(folder / "images_evaluation")
+        results = evaluate(network, test, EvaluateSettings(ways=(1,)))
+        rows[name] = {"minutes": minutes, "results": [*map(dataclasses.asdict, results)]}
+    return {"rows": rows}
+
+
+def omniglot_n_way() -> Json:
+    """Vinyals's training split has some of the alphabets of Lake's runs, so each has a network."""
+    settings, splits = common.flagfile("omniglot_n_way"), common.splits_of("omniglot")
+    network, _ = common.trained(
+        "omniglot/vinyals", splits["train"], splits["validation"], **settings
+    )
+    pixels, embedder = load_pixels(splits["test"], 28), Embedder(network.backbone)
+    turned = [embedder.of_pixels(np.rot90(pixels.rows, turns, (1, 2))) for turns in range(4)]
+    test = Examples.stacked(pixels.labels * 4, pixels.counts.tolist() * 4, np.concatenate(turned))
+    evaluator = Evaluator(network.head, trained=True)
+    figures = {
+        f"{ways}-way {shots}-shot": mean_and_interval(
+            evaluator.accuracies(test, ways, shots, 5, 1000, 0)
+        )
+        for ways in (5, 20)
+        for shots in (1, 5)
+    }
+    background = read_classes(common.data_root() / "omniglot/images_background")
+    lake = _lake_runs(common.trained("omniglot/lake", background, None, **settings)[0])
+    return {"accuracy": figures | {"Lake's runs": mean_and_interval(lake)}}
+
+
+def _lake_runs(network: Network) -> list[float]:
+    """Each run asks 20 questions among 20 characters of one alphabet."""
+    root, embedder, found = common.data_root() / "omniglot/all_runs", Embedder(network.backbone), []
+    for answers in sorted(root.glob("run*/class_labels.txt")):
+        files = [root / name for name in answers.read_text().split()]
+        features = tf.constant(np.array([item.features for item in embedder(files, cached=False)]))
+        logits = network.head(features[None, 1::2, None], features[None, ::2], training=False)
+        found.append(float(np.mean(np.argmax(logits[0], 1) == np.arange(20))))
+    return found
+
+
+if __name__ == "__main__":
+    common.main({"omniglot_one_way": omniglot_one_way, "omniglot_n_way": omniglot_n_way})

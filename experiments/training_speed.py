@@ -1,0 +1,129 @@
+"""The head's training step and bi-attention, against the plain ways to write them.
+
+usage: python -m experiments.training_speed [head_speed] [attention_speed]
+"""
+
+import functools
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dynfew.backbones.registry import load_backbone
+from dynfew.data.examples import Examples
+from dynfew.model.comparators import BiAttention
+from dynfew.model.encoders import Relational
+from dynfew.model.head import Classes, Head
+from dynfew.model.network import Network
+from dynfew.runtime import tf
+from dynfew.settings import Architecture, TrainSettings
+from dynfew.storage import Json
+from dynfew.training.episodic import EpisodicJob, episode_loss
+from experiments import common
+from experiments.literal import algorithm_1, bi_attention_with_copies
+from experiments.timing import in_new_process, peak_megabytes, seconds
+
+_BATCH, _SIZE = 128, 2048
+_SETTINGS = TrainSettings(
+    comparator="mlp", residual=False, ways=1, shots=tuple(range(1, 21)), optimizer="momentum"
+)
+
+
+class _Literal(Relational):
+    """One order of each pair, as the paper has it: half the pairs that dynfew computes."""
+
+    def __call__(self, examples: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+        return algorithm_1(self, examples, both_orders=False)
+
+
+class _PaddedJob(EpisodicJob):
+    def loss(self, *batch: tf.Tensor) -> tf.Tensor:
+        support, query, target, count = batch
+        head = self._network.head
+        classes = Classes(*(part[:, None] for part in head.encode(support[:, 0], count)))
+        return episode_loss(head.logits(query, classes, True), target, _SETTINGS)
+
+
+def _job(kind: type[EpisodicJob] = EpisodicJob, literal: bool = False) -> EpisodicJob:
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(6000, _SIZE)).astype(np.float32)
+    table = Examples.stacked([*map(str, range(200))], [30] * 200, rows)
+    head = Head((1, 1, _SIZE), _SETTINGS.architecture)
+    if literal:
+        head.encoder = _Literal(_SIZE, _SETTINGS.architecture, rng)
+    return kind(
+        Network(load_backbone("conv4"), head), table, table, _SETTINGS, tf.distribute.get_strategy()
+    )
+
+
+def _inputs(count: int) -> list[tf.Tensor]:
+    support, query = (
+        tf.random.normal([_BATCH, 1, count, _SIZE]),
+        tf.random.normal([_BATCH, 1, _SIZE]),
+    )
+    return [tf.constant(0.0), tf.constant(1e-4), support, query, tf.range(_BATCH)[:, None] % 2 - 1]
+
+
+def _mean_step(calls: Sequence[Any]) -> float:
+    return seconds(lambda: [call() for call in calls], 3) / len(calls)
+
+
+def head_speed() -> Json:
+    job, literal, padded = _job(), _job(literal=True), _job(_PaddedJob)
+    traces = []
+    for count in _SETTINGS.shots:
+        start = time.perf_counter()
+        job.graphs[count](*_inputs(count))
+        traces.append(time.perf_counter() - start)
+    figures: Json = {"first_step": float(np.median(traces))}
+    for count in (5, 20):
+        for name, each in (("factored", job), ("literal", literal)):
+            step = functools.partial(each.graphs[count], *_inputs(count))
+            figures[f"{name}_{count}"] = seconds(step, 15 if each is job or count == 5 else 3)
+
+    inputs = {count: _inputs(count) for count in _SETTINGS.shots}
+    masked = tf.function(padded.untraced_step, autograph=False)
+    figures["mixed"] = _mean_step([functools.partial(job.graphs[n], *inputs[n]) for n in inputs])
+    figures["padded"] = _mean_step(
+        [functools.partial(masked, *inputs[20], tf.fill([_BATCH], n)) for n in inputs]
+    )
+    figures["eager"] = _mean_step(
+        [functools.partial(job.untraced_step, *inputs[n]) for n in inputs]
+    )
+    figures["pytorch"] = common.run_peer("head", _BATCH, _SIZE, _SETTINGS.hidden)["seconds"]
+
+    scalars, batches = inputs[1][:2], list(job.batches(0, 60))
+    direct = [functools.partial(job.graphs[int(b[0])], *scalars, *b[1:]) for b in batches]
+    figures["in_memory"] = _mean_step(direct)
+    figures["from_batcher"] = (
+        seconds(lambda: [job.step(*scalars, b) for b in job.batches(0, 60)], 3) / 60
+    )
+    return figures
+
+
+def _attention(copies: bool) -> Json:
+    rng = np.random.default_rng(0)
+    net = BiAttention((1, 1, _SIZE), Architecture(residual=False), rng)
+    queries, classes = tf.random.normal([300, _SIZE]), tf.random.normal([20, _SIZE])
+
+    @tf.function(autograph=False)
+    def score(queries: tf.Tensor, classes: tf.Tensor) -> tf.Tensor:
+        if copies:
+            return bi_attention_with_copies(net, queries, classes)
+        return net(queries[None], net.keys(classes)[None], False)
+
+    score(queries[:1], classes[:1])
+    before = peak_megabytes()
+    return {
+        "seconds": seconds(lambda: score(queries, classes)),
+        "megabytes": peak_megabytes() - before,
+    }
+
+
+def attention_speed() -> Json:
+    return {"shared": in_new_process(_attention, False), "copies": in_new_process(_attention, True)}
+
+
+if __name__ == "__main__":
+    common.main({"head_speed": head_speed, "attention_speed": attention_speed})

@@ -1,0 +1,15 @@
+services:
+  serving:
+    image: tensorflow/serving:2.21.0
+    restart: unless-stopped
+    # The server has no authentication, so only this machine may reach it.
+    ports:
+      - "127.0.0.1:8500:8500" # gRPC
+      - "127.0.0.1:8501:8501" # REST and metrics
+    volumes:
+      - .:/models:ro
+    command:
+      - --model_config_file=/models/models.config
+      - --monitoring_config_file=/models/monitoring.config
+      # - --enable_batching
+      # - --batching_parameters_file=/models/batching.config

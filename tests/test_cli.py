@@ -1,0 +1,177 @@
+import csv
+import html.parser
+import io
+import json
+import subprocess
+
+import pytest
+
+from dynfew.__main__ import COMMANDS
+from tests.conftest import CLASSES
+from tests.cpp_runtime import serving
+from tests.helpers import TINY, as_flags, command_line, encode, picture, run_python, write_classes
+
+WITHOUT_TENSORFLOW = """
+import runpy, sys
+sys.modules["tensorflow"] = None
+runpy.run_module(sys.argv.pop(1), run_name="__main__")
+"""
+HOSTILE = '=1+1 <script>alert("x")</script>\x1b[31m'
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_does_not_wait_for_tensorflow(name):
+    done = run_python(WITHOUT_TENSORFLOW, f"dynfew.cli.{name}", "--help")
+    assert done.returncode == 0
+    assert done.stdout.startswith(f"usage: dynfew {name}") and "--flagfile" in done.stdout
+
+
+def test_list_and_remove_do_not_load_tensorflow(gallery):
+    def run(*words):
+        return run_python(WITHOUT_TENSORFLOW, "dynfew", *words, f"--gallery={gallery.path}").stdout
+
+    examples = json.loads(run("list", "--label=10", "--format=json"))["examples"]
+    assert run("remove", "--label=10", examples[0]["id"]) == "1 removed\n"
+    assert json.loads(run("list", "--format=json")) == {"classes": CLASSES | {"10": 2}}
+    assert gallery.predict(picture(1, 90))[0].label == "10"
+
+
+def test_predict_names_a_bad_file_goes_on_and_makes_no_other_noise(enrolled, tmp_path):
+    (tmp_path / "a.jpg").write_bytes(encode(picture(0, 0), "JPEG")[:700])
+    picture(2, 90).save(tmp_path / "b é.png")
+    command = command_line(
+        "predict",
+        tmp_path,
+        f"--gallery={enrolled.path}",
+        "--format=jsonl",
+        "--top_k=2",
+        "--label=d",
+    )
+    done = subprocess.run(command, capture_output=True, text=True)
+    bad, good = map(json.loads, done.stdout.splitlines())
+    assert done.returncode == 1
+    assert set(bad) == {"path", "error"}
+    assert set(good) == {
+        "path",
+        "label",
+        "probability",
+        "known",
+        "known_probability",
+        "top",
+        "match_probability",
+    }
+    assert (good["path"], good["label"], len(good["top"])) == (
+        str(tmp_path / "b é.png"),
+        "café x",
+        2,
+    )
+    messages = [
+        line for line in done.stderr.splitlines() if line and not line.startswith("embedding")
+    ]
+    assert messages == [f"error: cannot read {bad['path']}: {bad['error']}"]
+
+
+def test_enroll_names_a_bad_file_and_takes_the_rest(cli, gallery, tmp_path):
+    source = write_classes(tmp_path / "source", {"new": 2}, first_kind=9)
+    (source / "labels.csv").write_text("path,label\nnew/0.png,n\nnew/1.png,n\nnew/gone.png,n\n")
+    done = cli("enroll", f"--gallery={gallery.path}", source / "labels.csv")
+    assert (done.status, done.out) == (1, "2 added, 0 unchanged, 1 skipped\n")
+    assert "gone.png" in done.err and gallery.classes() == CLASSES | {"n": 2}
+
+
+def test_labels_and_paths_stay_text(cli, gallery, tmp_path):
+    gallery.enroll([picture(9, 0), picture(9, 1)], HOSTILE)
+    picture(9, 90).save(query := tmp_path / '"><img src=x onerror=alert(1)>.png')
+    words = ("predict", f"--gallery={gallery.path}", query)
+    assert "\x1b" not in cli(*words).out + cli("list", words[1]).out + cli("evaluate", words[1]).out
+    [row] = csv.DictReader(
+        io.StringIO(cli(*words, "--format=csv", f"--report={tmp_path}/r.html").out)
+    )
+    assert (row["label"], row["path"]) == (f"'{HOSTILE}", str(query))
+
+    tags, texts, page = [], [], html.parser.HTMLParser()
+    page.handle_starttag, page.handle_data = (
+        lambda tag, attrs: tags.append((tag, dict(attrs))),
+        texts.append,
+    )
+    page.feed((tmp_path / "r.html").read_text())
+    assert HOSTILE in "".join(texts) and str(query) in texts
+    assert "script" not in dict(tags)
+    sources = [attrs["src"] for tag, attrs in tags if tag == "img"]
+    assert len(sources) >= 4 and all(source.startswith("data:image/jpeg") for source in sources)
+
+
+def test_evaluate_prints_json_and_warns_of_training_classes(cli, model, training_data, tmp_path):
+    (tmp_path / "flags").write_text(f"--model={model}\n--ways=1,3\n--shots=1-2\n--episodes=20\n")
+    words = ("evaluate", f"--flagfile={tmp_path}/flags", f"--data={training_data}", "--format=json")
+    done = cli(*words)
+    results = json.loads(done.out)["results"]
+    assert [(r["ways"], r["shots"], r["episodes"]) for r in results] == [
+        (w, n, 20) for w in (1, 3) for n in (1, 2)
+    ]
+    assert all(0.7 < r["accuracy"] <= 1 and 0 <= r["ci95"] < 0.2 for r in results)
+    assert "trained on 20 of these classes" in done.err
+    [unequal] = json.loads(
+        cli(*words, "--unequal", "--ways=5", "--shots=1-20", "--episodes=3").out
+    )["results"]
+    assert unequal["shots"] == list(range(1, 21)) and unequal["accuracy"] > 0.7
+
+
+MISTAKES = [
+    ("train --data={tmp}/none --workdir={tmp}/w", "does not exist"),
+    ("train --data={tmp} --workdir={tmp}/w", "holds no images"),
+    ("train --data={photos}/d --workdir={tmp}/w", "at least 4 classes"),
+    ("train --data={photos} --workdir={tmp}/w --shots=30", "at most 5 shot"),
+    ("train --data={photos} --workdir={tmp}/w --shots=0", "shots must be at least 1"),
+    ("train --data={photos} --workdir={tmp}/w --shots=two", "whole numbers"),
+    ("train --data={photos} --workdir={tmp}/w --encoder=max", "relational, sum, mean"),
+    ("train --data={photos} --workdir={tmp}/w --stepz=1", "stepz"),
+    ("train --data={photos}", "--workdir"),
+    ("train --dataset=caltech256 --workdir={tmp}/w", "--data_dir"),
+    ("evaluate --data={photos} --model={tmp}", "no model.npz"),
+    ("evaluate --data={photos} --model={model} --ways=9", "at least 9 classes"),
+    ("evaluate --data={photos} --backbone=conv4", "no pretrained weights"),
+    ("evaluate --gallery={gallery} --ways=2", "--ways does not go with --gallery"),
+    ("export --output={tmp}/w", "either --model or --gallery"),
+    ("export --model={model} --output={tmp}/w --shots=33", "shot_any"),
+    ("enroll --gallery={tmp}/g {photos}/d/0.png", "no label"),
+    ("enroll --gallery={tmp}/g --accept_rate=95 {photos}", "between 0 and 1"),
+    ("enroll --gallery={tmp}/g --backbone={photos} {photos}", "neither a KerasHub preset"),
+    ("enroll --gallery={gallery} --sync {tmp}", "holds no images"),
+    ("predict --gallery={tmp}/g {photos}", "no gallery"),
+    ("predict --gallery={gallery} --label=z {photos}", "no class 'z'"),
+    ("predict --gallery={gallery} --report={gallery} {photos}", ".html"),
+    ("remove --gallery={gallery} --label=z", "no class 'z'"),
+    ("remove --gallery={gallery} --label=d one", "is a number"),
+]
+
+
+@pytest.mark.parametrize(("line", "cause"), MISTAKES)
+def test_a_mistake_gets_one_message_and_changes_nothing(
+    cli, tmp_path, photos, model, enrolled, line, cause
+):
+    before = enrolled.path.read_bytes()
+    done = cli(
+        *line.format(tmp=tmp_path, photos=photos, model=model, gallery=enrolled.path).split()
+    )
+    assert (done.status, done.out, done.err.count("\n")) == (1, "", 1)
+    assert done.err.startswith("error: ") and cause in done.err
+    assert not any(tmp_path.iterdir()) and enrolled.path.read_bytes() == before
+
+
+def test_train_reports_what_it_kept(cli, training_data, tmp_path):
+    done = cli(
+        "train", f"--data={training_data}", f"--workdir={tmp_path}", *as_flags(TINY), "--steps=0"
+    )
+    assert done.status == 0 and done.out.startswith("kept step 0 of 0")
+
+
+def test_the_demo_runs_end_to_end(cli, tmp_path):
+    done = cli("demo", f"--workdir={tmp_path}", "--steps=25")
+    assert done.status == 0
+    assert done.out.count("shot_2") == done.out.count("shot_5") == 2
+    assert (tmp_path / "accuracy.png").read_bytes().startswith(b"\x89PNG")
+    names = {path.name for path in tmp_path.glob("glyphs/*/*")}
+    assert "latin capital letter a" in names and "greek capital letter alpha" not in names
+    with serving(tmp_path / "export/1") as session:
+        assert "shot_5" in session.signatures

@@ -1,0 +1,112 @@
+"""Kills, full disks and concurrent runs."""
+
+import shutil
+import signal
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from dynfew import DynfewError, Gallery
+from dynfew.backbones.cache import FeatureCache
+from dynfew.backbones.embedder import Embedder
+from dynfew.backbones.registry import load_backbone
+from dynfew.gallery import enrolment
+from dynfew.storage import cache_dir
+from tests.conftest import CLASSES
+from tests.helpers import picture, run_python
+
+KILLED_IN_THE_TRANSACTION = """
+import os, sys, numpy as np
+from pathlib import Path
+from dynfew.gallery.store import transaction
+with transaction(Path(sys.argv[1]), write=True, create=True) as store:
+    for index in range(200):  # More than SQLite's cache holds, so that pages reach the file.
+        store.add(str(index), "new", None, np.zeros(10_000), b"")
+    store.mark_stale()
+    os.kill(os.getpid(), 9)
+"""
+
+
+def test_a_kill_while_writing_leaves_the_old_state(gallery):
+    before, size = gallery.predict(picture(0, 90)), gallery.path.stat().st_size
+    assert run_python(KILLED_IN_THE_TRANSACTION, gallery.path).returncode == -signal.SIGKILL
+    assert gallery.path.stat().st_size > size
+    assert gallery.classes() == CLASSES
+    assert Gallery(gallery.path).predict(picture(0, 90)) == before
+
+
+def test_a_kill_during_the_first_enrolment_leaves_no_gallery(tmp_path, photos, model):
+    gallery = Gallery(tmp_path / "new.gallery")
+    assert run_python(KILLED_IN_THE_TRANSACTION, gallery.path).returncode == -signal.SIGKILL
+    with pytest.raises(DynfewError, match="no gallery"):
+        gallery.classes()
+    gallery.enroll(photos, model=model)
+    assert gallery.classes() == CLASSES
+
+
+def test_a_full_disk_leaves_the_old_state(gallery, monkeypatch):
+    before, connect = gallery.path.read_bytes(), sqlite3.connect
+
+    def without_room(*arguments, **options):
+        connection = connect(*arguments, **options)
+        connection.execute("PRAGMA max_page_count = 1")  # The file cannot grow.
+        return connection
+
+    monkeypatch.setattr(sqlite3, "connect", without_room)
+    with pytest.raises(DynfewError, match="full"):
+        gallery.enroll([picture(9, variant) for variant in range(60)], "new")
+    assert gallery.path.read_bytes() == before
+
+
+def test_a_failed_fit_takes_its_examples_with_it(gallery, monkeypatch):
+    monkeypatch.setattr(enrolment, "refit", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        gallery.enroll(picture(9, 0), "new")
+    assert gallery.classes() == CLASSES
+
+
+def test_enrolments_at_once_all_land(tmp_path, photos, model):
+    with ThreadPoolExecutor(len(CLASSES)) as pool:
+        list(
+            pool.map(
+                lambda label: Gallery(tmp_path / "g").enroll(photos / label, model=model), CLASSES
+            )
+        )
+    assert Gallery(tmp_path / "g").classes() == CLASSES
+    assert len(Gallery(tmp_path / "g").predict(picture(0, 90))[0].top) == len(CLASSES)
+
+
+def test_the_cache_embeds_an_image_once_for_each_backbone_and_precision(
+    tmp_path, photos, monkeypatch
+):
+    monkeypatch.setenv("DYNFEW_CACHE", str(tmp_path / "cache"))
+    passes, original = [], Embedder.of_pixels
+    monkeypatch.setattr(
+        Embedder, "of_pixels", lambda self, x: passes.append(len(x)) or original(self, x)
+    )
+    copy = shutil.copy(photos / "d/0.png", tmp_path / "renamed.jpg")
+
+    def embeds(path, exact=False, **options):
+        passes.clear()
+        embedder = Embedder(load_backbone("conv4", width=0.1, **options), exact=exact)
+        [item] = embedder([path], cached=True)
+        assert np.isfinite(item.features).all()
+        return bool(passes)
+
+    assert embeds(photos / "d/0.png") and not embeds(copy)
+    assert embeds(copy, exact=True) and embeds(copy, seed=1) and embeds(copy, image_size=32)
+    for entry in cache_dir().glob("features/*/*/*"):
+        entry.write_bytes(entry.read_bytes()[:-4])
+    assert embeds(copy) and not embeds(copy)
+    shutil.rmtree(cache_dir())
+    assert embeds(copy)
+
+
+def test_a_cache_that_cannot_be_written_is_only_a_miss(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("DYNFEW_CACHE", str(tmp_path / "file"))
+    cache = FeatureCache("backbone", "exact")
+    cache.put("abcd", np.ones(3))
+    assert cache.get("abcd") is None

@@ -1,0 +1,218 @@
+import shutil
+import sqlite3
+
+import numpy as np
+import pytest
+
+import dynfew
+from dynfew import DynfewError, Gallery
+from dynfew.backbones.embedder import Embedder
+from tests import image_forms
+from tests.conftest import CLASSES
+from tests.helpers import TINY, encode, picture, write_classes
+
+FRESH = [picture(kind, 90) for kind in range(len(CLASSES))]
+
+
+def shares(gallery, images=FRESH, **options):
+    return np.array(
+        [
+            [p.known_probability, *dict(sorted(p.top)).values()]
+            for p in gallery.predict(images, **options)
+        ]
+    )
+
+
+def test_classes_of_any_size_come_back_by_name(enrolled):
+    assert enrolled.classes() == CLASSES
+    assert [answer.label for answer in enrolled.predict(FRESH)] == list(CLASSES)
+    assert [a.match_probability > 0.5 for a in enrolled.predict(FRESH, "d")] == [
+        c == "d" for c in CLASSES
+    ]
+
+
+def test_strangers_are_flagged(enrolled):
+    members = enrolled.predict([picture(kind, 100 + i) for kind in range(5) for i in range(8)])
+    strangers = enrolled.predict([picture(50 + kind, 0) for kind in range(40)])
+    assert np.mean([a.known for a in members]) > 0.8 > 0.4 > np.mean([a.known for a in strangers])
+
+
+def test_with_one_class_not_everything_is_known(tmp_path, photos, model, caplog):
+    gallery = Gallery(tmp_path / "one.gallery")
+    gallery.enroll(photos / "d", model=model)
+    assert "only one class" in caplog.text
+    assert gallery.predict(FRESH[3])[0].known
+    assert (
+        np.mean([a.known for a in gallery.predict([picture(50 + k, 0) for k in range(30)])]) < 0.5
+    )
+
+
+def test_every_kind_of_image_gives_the_same_answer(enrolled, tmp_path):
+    FRESH[0].save(file := tmp_path / "q.png")
+    answers = shares(
+        enrolled, [file, str(file), file.read_bytes(), np.asarray(FRESH[0]), FRESH[0], tmp_path]
+    )
+    np.testing.assert_allclose(answers, answers[[0] * 6], atol=1e-5)
+    assert len(enrolled.predict(np.array(FRESH))) == len(FRESH)
+
+
+def test_each_form_of_a_photo_gives_its_twins_answer(enrolled):
+    files, twins = zip(
+        *(image_forms.servable_forms() | image_forms.other_forms()).values(), strict=True
+    )
+    np.testing.assert_allclose(shares(enrolled, files), shares(enrolled, twins), atol=0.06)
+
+
+def test_a_query_scores_the_same_alone_reordered_and_among_noise(enrolled):
+    noise = list(np.random.default_rng(0).integers(0, 256, (20, 9, 9, 3), np.uint8))
+    alone = np.concatenate([shares(enrolled, image) for image in FRESH])
+    np.testing.assert_allclose(shares(enrolled, noise + FRESH[::-1])[:19:-1], alone, atol=1e-4)
+
+
+def test_a_query_costs_one_backbone_pass(enrolled, monkeypatch):
+    passes, original = [], Embedder.of_pixels
+    monkeypatch.setattr(
+        Embedder, "of_pixels", lambda self, x: passes.append(len(x)) or original(self, x)
+    )
+    enrolled.predict(FRESH)
+    assert sum(passes) == len(FRESH)
+
+
+def test_enrolling_again_changes_nothing(gallery, photos, model):
+    before = gallery.path.read_bytes()
+    for options in ({}, {"model": model}, {"sync": True}):
+        done = gallery.enroll(photos, **options)
+        assert (done.added, done.unchanged) == (0, sum(CLASSES.values()))
+    assert gallery.path.read_bytes() == before
+
+
+def test_the_same_image_under_two_labels_is_reported(gallery, photos):
+    done = gallery.enroll([photos / "d/0.png", FRESH[0]], "new")
+    assert done.added == 1
+    assert len(done.conflicts) == 1 and "'d'" in done.conflicts[0] and "'new'" in done.conflicts[0]
+    assert gallery.classes() == CLASSES | {"new": 1}
+
+
+def test_adding_a_class_and_removing_it_restores_the_scores(gallery):
+    before = shares(gallery)
+    gallery.enroll([picture(9, variant) for variant in range(3)], "x'); DROP TABLE examples;--")
+    assert gallery.predict(picture(9, 90))[0].label == "x'); DROP TABLE examples;--"
+    assert gallery.remove("x'); DROP TABLE examples;--") == 3
+    np.testing.assert_array_equal(shares(gallery), before)
+
+
+def test_removing_examples_is_all_or_nothing(gallery):
+    own, other = gallery.examples("d")[0].id, gallery.examples("e")[0].id
+    with pytest.raises(DynfewError, match=f"no example with the id {other}"):
+        gallery.remove("d", [own, other])
+    assert gallery.remove("d", []) == 0
+    assert gallery.classes() == CLASSES
+    gallery.remove("d", [own])
+    assert gallery.classes() == CLASSES | {"d": 5}
+
+
+def test_sync_mirrors_the_source(gallery, photos, tmp_path):
+    source = shutil.copytree(photos, tmp_path / "source")
+    shutil.rmtree(source / "2")
+    (source / "d/0.png").rename(source / "e/moved.png")
+    picture(1, 60).save(source / "10/new.png")
+    planned = gallery.enroll(source, sync=True, dry_run=True)
+    assert gallery.classes() == CLASSES
+    assert gallery.enroll(source, sync=True) == planned
+    assert (planned.added, planned.relabelled, planned.removed) == (1, 1, 1)
+    assert gallery.classes() == {"10": 4, "café x": 20, "d": 5, "e": 6}
+
+
+def test_sync_loses_nothing_to_a_damaged_file_or_to_a_single_class(gallery, photos, tmp_path):
+    source = shutil.copytree(photos, tmp_path / "source")
+    (source / "d/0.png").write_bytes(b"")
+    assert len(gallery.enroll(source, sync=True).unreadable) == 1
+    (source / "e/0.png").unlink()
+    gallery.enroll(source / "e", sync=True)
+    assert gallery.classes() == CLASSES | {"e": 4}
+
+
+def test_a_gallery_outlives_its_images_its_model_and_the_cache(
+    tmp_path, photos, model, enrolled, monkeypatch
+):
+    inputs = tmp_path / "inputs"
+    monkeypatch.setenv("DYNFEW_CACHE", str(inputs / "cache"))
+    copies = shutil.copytree(photos, inputs / "photos"), shutil.copytree(model, inputs / "model")
+    Gallery(tmp_path / "g").enroll(copies[0], model=copies[1])
+    shutil.rmtree(inputs)
+    np.testing.assert_allclose(shares(Gallery(tmp_path / "g")), shares(enrolled), atol=1e-3)
+    assert [path.name for path in tmp_path.iterdir()] == ["g"]
+
+
+def test_another_backbone_is_refused_and_a_retrained_head_adopted(
+    tmp_path, photos, model, backbone, training_data
+):
+    gallery = Gallery(tmp_path / "g")
+    gallery.enroll(photos, backbone=backbone)
+    untrained, stored = shares(gallery), gallery.path.read_bytes()
+    with pytest.raises(DynfewError, match="another backbone"):
+        gallery.enroll(photos, model=model)
+    assert gallery.path.read_bytes() == stored
+    history = dynfew.train(
+        training_data, tmp_path / "head", **TINY | {"backbone": backbone}, steps=20
+    )
+    assert history.best[0] > 0
+    assert gallery.enroll(photos, model=tmp_path / "head").added == 0
+    adopted = shares(gallery)
+    assert np.abs(adopted - untrained).max() > 1e-3
+    gallery.enroll(photos, backbone=backbone)
+    np.testing.assert_array_equal(shares(gallery), adopted)
+
+
+def test_the_accept_rate_is_stored(gallery, photos):
+    members = [picture(kind, 100 + i) for kind in range(5) for i in range(10)]
+    usual = sum(a.known for a in gallery.predict(members))
+    gallery.enroll(photos, accept_rate=0.5)
+    gallery.enroll(encode(FRESH[0]), "2")
+    assert sum(a.known for a in gallery.predict(members)) < usual - 10
+
+
+def test_cross_validation_finds_a_mislabelled_example(gallery):
+    gallery.enroll(picture(3, 70), "café x")
+    audit = gallery.evaluate()
+    assert [(s["label"], s["predicted"], s["path"]) for s in audit["suspects"]] == [
+        ("café x", "d", None)
+    ]
+    assert {"label": "café x", "predicted": "d", "count": 1} in audit["confusions"]
+    assert audit["classes"]["2"] == {"examples": 1, "tested": 0, "accuracy": None}
+    assert audit["coverage"][0]["error"] == pytest.approx(1 - audit["accuracy"])
+
+
+def test_held_out_figures_match_predict(enrolled, tmp_path, photos):
+    write_classes(tmp_path, dict.fromkeys([*CLASSES, "stranger"], 4), first_variant=200)
+    answers = {label: enrolled.predict(tmp_path / label) for label in [*CLASSES, "stranger"]}
+    shutil.copy(photos / "d/0.png", tmp_path / "d/enrolled.png")
+    audit = enrolled.evaluate(tmp_path)
+    assert (audit["members"], audit["strangers"]) == (20, 4)
+    assert audit["strangers_accepted"] == np.mean([a.known for a in answers.pop("stranger")])
+    assert audit["accuracy"] == np.mean(
+        [a.label == label for label in CLASSES for a in answers[label]]
+    )
+    assert audit["members_accepted"] == np.mean(
+        [a.known for each in answers.values() for a in each]
+    )
+
+
+def test_other_files_are_refused_and_left_alone(tmp_path, gallery, photos):
+    (tmp_path / "notes").write_text("my notes " * 50)
+    for path, statement in (
+        (tmp_path / "other", "CREATE TABLE t (x)"),
+        (gallery.path, "PRAGMA user_version = 99"),
+    ):
+        connection = sqlite3.connect(path, isolation_level=None)
+        connection.execute(statement)
+        connection.close()
+    for name, message in (
+        ("notes", "not a database"),
+        ("other", "not a dynfew"),
+        ("my.gallery", "upgrade"),
+    ):
+        before = (tmp_path / name).read_bytes()
+        with pytest.raises(DynfewError, match=message):
+            Gallery(tmp_path / name).enroll(photos)
+        assert (tmp_path / name).read_bytes() == before

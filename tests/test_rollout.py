@@ -1,0 +1,102 @@
+"""How exports reach a server."""
+
+import json
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from google.protobuf import text_format
+from tensorflow_serving.config import model_server_config_pb2
+
+import dynfew
+from dynfew.backbones.registry import load_backbone
+from dynfew.model.head import Head
+from dynfew.model.network import Network
+from dynfew.serving import checks, export
+from dynfew.serving.signatures import Servable
+from dynfew.settings import Architecture
+from tests.cpp_runtime import serving
+from tests.helpers import encode, picture
+
+REPOSITORY = Path(__file__).parent.parent / "saved_models"
+
+
+def test_versions_published_at_once_take_the_next_numbers(tmp_path):
+    for name in ("2", "9", "notes", *(f".partial-{index}" for index in range(8))):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "saved_model.pb").write_text(name)
+    with ThreadPoolExecutor(8) as pool:
+        published = list(pool.map(export._publish, sorted(tmp_path.glob(".partial-*"))))
+    assert sorted(int(path.name) for path in published) == list(range(10, 18))
+    assert len({(path / "saved_model.pb").read_text() for path in published}) == 8
+
+
+def test_an_export_that_disagrees_is_never_visible_to_a_server(model, tmp_path, monkeypatch):
+    def check(servable, signatures, requests):
+        # All is written by now, so this is what a kill would leave.
+        assert [path.name.isdigit() for path in tmp_path.iterdir()] == [False]
+        servable.network.backbone.blocks[-1].norm.offset.assign_add([1.0] * 16)
+        checks.check(servable, signatures, requests)
+
+    monkeypatch.setattr(export, "check", check)
+    with pytest.raises(dynfew.DynfewError, match="disagrees with the live model"):
+        dynfew.export(model, tmp_path, shots=[2])
+    assert not any(tmp_path.iterdir())
+
+
+def test_twenty_shot_signatures_add_at_most_a_tenth(tmp_path):
+    backbone = load_backbone("conv4")
+    network = Network(backbone, Head(backbone.feature_shape, Architecture()))
+    paths = [export.export(Servable(network), tmp_path, range(1, last + 1)) for last in (1, 20)]
+    one, twenty = (
+        sum(file.stat().st_size for file in path.rglob("*") if file.is_file()) for path in paths
+    )
+    assert twenty <= 1.1 * one
+    weights = sum(weight.nbytes for weight in network.get_weights().values())
+    assert sum(file.stat().st_size for file in paths[1].glob("variables/*")) < 1.05 * weights
+    with serving(paths[1]) as session:
+        assert "shot_20" in session.signatures
+
+
+def test_a_new_class_is_in_the_next_version_and_saved_model_cli_runs_it(gallery, tmp_path):
+    (tmp_path / "base/1").mkdir(parents=True)
+    gallery.enroll([picture(9, 0), picture(9, 1)], "newcomer")
+    path = gallery.export(tmp_path / "base", shots=[2])
+    assert path.name == "2"
+    assert "newcomer" in json.loads((path / export.DESCRIPTION_FILE).read_text())["labels"]
+    with serving(path) as session:
+        assert session("serving_default", images=[encode(picture(9, 90))])["label"] == [b"newcomer"]
+
+    def saved_model_cli(verb, *words):
+        tool = [sys.executable, "-m", "tensorflow.python.tools.saved_model_cli", verb]
+        command = [
+            *tool,
+            f"--dir={path}",
+            "--tag_set=serve",
+            "--signature_def=serving_default",
+            *words,
+        ]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+    assert "outputs['top_labels']" in saved_model_cli("show")
+    escaped = "".join(f"\\x{byte:02x}" for byte in encode(picture(9, 90)))
+    assert "[b'newcomer']" in saved_model_cli("run", f"--input_exprs=images=[b'{escaped}']")
+
+
+def test_the_model_repository_is_ready_to_serve():
+    config = text_format.Parse(
+        (REPOSITORY / "models.config").read_text(), model_server_config_pb2.ModelServerConfig()
+    )
+    [served] = config.model_config_list.config
+    assert (served.name, served.base_path) == ("dynfew", "/models/dynfew")
+    lines = (REPOSITORY / "compose.yaml").read_text().splitlines()
+    compose = "\n".join(line for line in lines if not line.strip().startswith("#"))
+    assert re.search(r"image: tensorflow/serving:2\.21\.\d+\n", compose)
+    assert re.findall(r'"(.*):\d+:\d+"', compose) == ["127.0.0.1"] * 2
+    assert "--enable_batching" not in compose
+    assert all(
+        (REPOSITORY / name).is_file() for name in re.findall(r"_file=/models/(\S+)", compose)
+    )

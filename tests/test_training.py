@@ -1,0 +1,140 @@
+import json
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import dynfew
+from dynfew import DynfewError, storage
+from dynfew.backbones.registry import load_backbone
+from dynfew.model.network import open_network
+from dynfew.runtime import tf
+from dynfew.settings import TrainSettings
+from dynfew.training.optimizer import Optimizer, learning_rate
+from dynfew.training.train import hold_out
+from tests.helpers import TINY, as_flags, command_line, same_weights, wait_for, write_classes
+
+
+def test_training_improves_unseen_classes_and_writes_summaries(model, tmp_path, training_data):
+    unseen = write_classes(tmp_path / "unseen", dict.fromkeys("abcdefgh", 8), first_kind=300)
+    dynfew.train(training_data, tmp_path / "untrained", **TINY, steps=0)
+    [before], [after] = (
+        dynfew.evaluate(unseen, m, ways=1, shots=3) for m in (tmp_path / "untrained", model)
+    )
+    assert after.accuracy > max(0.85, before.accuracy + 0.1)
+    assert {"train/loss", "validation/accuracy"} <= set(
+        EventAccumulator(str(model / "summaries")).Reload().Tags()["tensors"]
+    )
+
+
+def test_the_same_command_after_a_kill_ends_with_the_same_weights(tmp_path, training_data):
+    settings = TINY | {"shots": (2,), "steps": 150, "validate_every": 50}
+    command = command_line(
+        "train", f"--data={training_data}", f"--workdir={tmp_path}/killed", *as_flags(settings)
+    )
+    with subprocess.Popen(command) as process:
+        wait_for(tmp_path / "killed/checkpoint.npz", process)
+        process.kill()
+    assert storage.unpack(tmp_path / "killed/checkpoint.npz")[0]["step"] < 150
+    resumed = dynfew.train(training_data, tmp_path / "killed", **settings)
+    assert resumed == dynfew.train(training_data, tmp_path / "whole", **settings)
+    for name in ("checkpoint.npz", "model.npz"):
+        same_weights(*(storage.unpack(tmp_path / run / name)[1] for run in ("killed", "whole")))
+
+
+def test_step_0_is_kept_if_training_only_harms(tmp_path, training_data, backbone, monkeypatch):
+    scores = iter([0.9, 0.5, 0.9, 0.7])
+    monkeypatch.setattr("dynfew.training.episodic.EpisodicJob.validate", lambda _: next(scores))
+    history = dynfew.train(
+        training_data,
+        tmp_path,
+        **TINY | {"backbone": backbone, "shots": 2},
+        steps=4,
+        validate_every=2,
+    )
+    assert history.best == (0, 0.9)
+    network = open_network(tmp_path, None)
+    assert not network.head.comparator.w_2.kernel.numpy().any()
+    assert network.backbone.fingerprint() == load_backbone(backbone).fingerprint()
+
+
+def test_another_runs_directory_is_refused_and_left_alone(model, training_data, photos):
+    before = {path: path.read_bytes() for path in model.glob("*.*")}
+    settings = TINY | {"steps": 100, "learning_rate": 3e-3, "augment": "none"}
+    with pytest.raises(DynfewError, match="seed=0, not 1"):
+        dynfew.train(training_data, model, **settings, seed=1)
+    with pytest.raises(DynfewError, match="other images"):
+        dynfew.train(photos, model, **settings)
+    assert {path: path.read_bytes() for path in model.glob("*.*")} == before
+    assert json.loads(before[model / "settings.json"])["version"] == 1
+
+
+def test_a_loss_that_turns_nan_stops_the_run_and_spoils_nothing(tmp_path, training_data):
+    with pytest.raises(DynfewError, match=r"NaN.*learning_rate"):
+        dynfew.train(
+            training_data,
+            tmp_path,
+            **TINY | {"shots": 1},
+            steps=50,
+            learning_rate=1e30,
+            residual=False,
+            comparator="mlp",
+        )
+    assert all(np.isfinite(w).all() for w in storage.unpack(tmp_path / "model.npz")[1].values())
+
+
+def test_classes_that_cannot_serve_are_named(tmp_path, photos, caplog):
+    dynfew.train(photos, tmp_path, **TINY, steps=0)
+    assert "too few images to train on (under 2) in: 2" in caplog.text
+
+
+def test_validation_classes_are_held_out_and_the_largest_train():
+    classes = {str(size): [None] * size for size in range(1, 41)}
+    training, validation = hold_out(classes, seed=0)
+    assert len(validation) == 6 and not set(training) & set(validation)
+    assert training | validation == classes and {"1", "39", "40"} <= set(training)
+
+
+def test_a_pretrained_backbone_beats_a_random_one(backbone):
+    history = storage.unpack(Path(backbone, "checkpoint.npz"))[0]["validation"]
+    assert history[-1][1] > max(0.5, history[0][1])
+
+
+@pytest.mark.parametrize("name", ["mnist_cnn", "resnet12"])
+def test_pretraining_leaves_a_backbone(tmp_path, training_data, name):
+    early = {"early_size": 16, "mixed_precision": True} if name == "resnet12" else {"invert": True}
+    dynfew.pretrain(
+        training_data, tmp_path, backbone=name, width=1 / 16, image_size=32, steps=5, **early
+    )
+    assert load_backbone(str(tmp_path)).feature_size == {"mnist_cnn": 256, "resnet12": 32}[name]
+    assert (
+        load_backbone(str(tmp_path), feature_map=True).feature_shape
+        == {"mnist_cnn": (1, 1, 256), "resnet12": (2, 2, 32)}[name]
+    )
+
+
+@pytest.mark.parametrize("name", ["adam", "momentum", "nesterov"])
+def test_the_optimisers_match_keras(name):
+    ours, theirs = load_backbone("conv4", width=0.05), load_backbone("conv4", width=0.05)
+    optimizer = Optimizer(ours, TrainSettings(optimizer=name))
+    optimizers = tf.keras.optimizers
+    reference = (
+        optimizers.Adam(0.01, epsilon=1e-8)
+        if name == "adam"
+        else optimizers.SGD(0.01, 0.9, name == "nesterov")
+    )
+    for step in range(3):
+        optimizer.apply(
+            [tf.sin(v + step) for v in optimizer.targets()], tf.constant(float(step)), 0.01
+        )
+        reference.apply_gradients([(tf.sin(v + step), v) for v in theirs.trainable_variables])
+    same_weights(ours.get_weights(), theirs.get_weights(), 1e-5)
+
+
+def test_kes_schedule_halves_every_10_epochs_of_100_tasks():
+    rates = [
+        learning_rate(TrainSettings(schedule="halving"), step) for step in (0, 999, 1000, 11_999)
+    ]
+    assert rates == [1e-3, 1e-3, 5e-4, 1e-3 / 2**11]
