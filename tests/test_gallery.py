@@ -173,7 +173,7 @@ def test_the_accept_rate_is_stored(gallery, photos):
 
 
 def test_cross_validation_finds_a_mislabelled_example(gallery):
-    gallery.enroll(picture(3, 70), "café x")
+    gallery.enroll(FRESH[3], "café x")
     audit = gallery.evaluate()
     assert [(s["label"], s["predicted"], s["path"]) for s in audit["suspects"]] == [
         ("café x", "d", None)

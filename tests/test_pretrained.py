@@ -7,6 +7,7 @@ import shutil
 import huggingface_hub
 import numpy as np
 import pytest
+from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 
 from dynfew import DynfewError, Gallery
 from dynfew.backbones import presets
@@ -24,7 +25,7 @@ FILES = [encode(picture(kind, 90, (300, 200)), "JPEG") for kind in range(3)]
 def downloaded(repository, name):
     try:
         return huggingface_hub.hf_hub_download(repository, name)
-    except Exception as error:
+    except (LocalEntryNotFoundError, HfHubHTTPError) as error:
         pytest.skip(f"cannot download {repository}: {error}")
 
 

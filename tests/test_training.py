@@ -45,7 +45,7 @@ def test_the_same_command_after_a_kill_ends_with_the_same_weights(tmp_path, trai
 
 
 def test_step_0_is_kept_if_training_only_harms(tmp_path, training_data, backbone, monkeypatch):
-    scores = iter([0.9, 0.5, 0.9, 0.7])
+    scores = iter([0.9, 0.5, 0.8, 0.7])
     monkeypatch.setattr("dynfew.training.episodic.EpisodicJob.validate", lambda _: next(scores))
     history = dynfew.train(
         training_data,

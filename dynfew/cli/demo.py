@@ -40,7 +40,7 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
             data / "train", model, backbone="conv4", steps=values.steps, validate_every=100
         )
     )
-    results = dynfew.evaluate(data / "test", model, ways=(1, 20))
+    results = dynfew.evaluate(data / "test", model, ways=(1, 20), queries=3, episodes=300)
     print("\nOn characters that it has never seen:")
     print_results(results)
     _plot(results, workdir / "accuracy.png")

@@ -1,5 +1,6 @@
 """Chooses a tf.distribute strategy, and spreads one step over its replicas."""
 
+import functools
 import os
 from collections.abc import Callable
 
@@ -13,15 +14,25 @@ def choose_strategy(name: str) -> tf.distribute.Strategy:
     if name == "multi_worker" or (name == "auto" and os.environ.get("TF_CONFIG")):
         if not os.environ.get("TF_CONFIG"):
             raise DynfewError("multi_worker needs the TF_CONFIG environment variable")
-        try:
-            return tf.distribute.MultiWorkerMirroredStrategy()
-        except (ValueError, KeyError, TypeError) as error:
-            raise DynfewError(f"TF_CONFIG does not describe a cluster: {error}") from error
-    gpus = tf.config.list_logical_devices("GPU")
-    if name == "mirrored" or len(gpus) > 1:
-        devices = gpus or tf.config.list_logical_devices("CPU")
-        return tf.distribute.MirroredStrategy([device.name for device in devices])
+        return _multi_worker()
+    if name == "mirrored" or len(tf.config.list_logical_devices("GPU")) > 1:
+        return _mirrored()
     return tf.distribute.get_strategy()
+
+
+# One of each for the process: a second strategy would reuse the first one's collective keys.
+@functools.cache
+def _multi_worker() -> tf.distribute.Strategy:
+    try:
+        return tf.distribute.MultiWorkerMirroredStrategy()
+    except (ValueError, KeyError, TypeError) as error:
+        raise DynfewError(f"TF_CONFIG does not describe a cluster: {error}") from error
+
+
+@functools.cache
+def _mirrored() -> tf.distribute.Strategy:
+    devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+    return tf.distribute.MirroredStrategy([device.name for device in devices])
 
 
 def is_chief(strategy: tf.distribute.Strategy) -> bool:

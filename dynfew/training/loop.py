@@ -30,8 +30,8 @@ class History:
 
     @property
     def best(self) -> tuple[int, float]:
-        """The earliest of the best validations: the one whose weights were kept."""
-        return max(self.validation, key=lambda pair: pair[1])
+        """The latest of the best validations: the one whose weights were kept."""
+        return max(reversed(self.validation), key=lambda pair: pair[1])
 
     def __str__(self) -> str:
         if not self.validation:  # Only the chief validates.
