@@ -79,10 +79,8 @@ def _measure(counts: list[int], trained: bool) -> Json:
         predictor = Predictor(path)
     # The correction is zero here, so the fit keeps its first weight, and every query pays for it.
     assert bool(predictor.enrolled.fit.weight) == trained
-    query, pixels = (
-        rng.normal(size=(1, size)).astype(np.float32),
-        np.zeros((1, 224, 224, 3), np.uint8),
-    )
+    query = rng.normal(size=(1, size)).astype(np.float32)
+    pixels = np.zeros((1, 224, 224, 3), np.uint8)
     return {
         "enrol_seconds": enrol,
         "query_ms": 1000 * seconds(lambda: predictor.classifier.answer(query)),

@@ -31,7 +31,8 @@ from experiments.timing import samples, seconds
 _GIGAFLOPS = {"dinov2_small": 12.2, "resnet50": 8.2}
 _PEAK = (
     "import runpy, sys, atexit; from experiments.timing import peak_megabytes; "
-    "atexit.register(lambda: print(peak_megabytes())); runpy.run_module('dynfew', run_name='__main__')"
+    "atexit.register(lambda: print(peak_megabytes())); "
+    "runpy.run_module('dynfew', run_name='__main__')"
 )
 
 

@@ -97,7 +97,7 @@ def head_speed() -> Json:
     direct = [functools.partial(job.graphs[int(b[0])], *scalars, *b[1:]) for b in batches]
     figures["in_memory"] = _mean_step(direct)
     figures["from_batcher"] = (
-        seconds(lambda: [job.step(*scalars, b) for b in job.batches(0, 60)], 3) / 60
+        seconds(lambda: [job.step(scalars[0], scalars[1], b) for b in job.batches(0, 60)], 3) / 60
     )
     return figures
 

@@ -93,7 +93,8 @@ def write_cifar(folder):
     (folder / "coarse_label_names.txt").write_text("\n".join(map(str, range(20))))
     for variant, split in enumerate(("train", "test")):
         planes = [
-            np.moveaxis(np.asarray(picture(kind, variant, (32, 32))), 2, 0).tobytes() for kind in range(3)
+            np.moveaxis(np.asarray(picture(kind, variant, (32, 32))), 2, 0).tobytes()
+            for kind in range(3)
         ]
         (folder / f"{split}.bin").write_bytes(
             b"".join(bytes([0, i]) + p for i, p in enumerate(planes))

@@ -1,6 +1,8 @@
 """Exports, run in TensorFlow's C++ runtime."""
 
 import json
+import subprocess
+from base64 import b64decode
 
 import numpy as np
 import pytest
@@ -13,7 +15,7 @@ from dynfew.data import images
 from dynfew.model.network import open_network
 from dynfew.runtime import tf
 from dynfew.serving.decoding import decode
-from tests import image_forms
+from tests import image_forms, serving_examples
 from tests.conftest import CLASSES
 from tests.cpp_runtime import InvalidArgumentError, meta_graph, serving
 from tests.helpers import encode, picture
@@ -207,3 +209,22 @@ def test_the_graph_resizes_as_pillow_does(graph_decoder, size):
 )
 def test_a_broken_header_never_fails_the_batch(graph_decoder, magic, rest):
     assert graph_decoder([magic + rest, FILES[0]])[1].numpy().tolist() == [False, True]
+
+
+def test_the_request_bodies_in_the_docs_get_their_answers(of_model, of_gallery, tmp_path):
+    def send(session, example):
+        script = "curl() { cat; }\n" + serving_examples.CURL[example]
+        text = subprocess.check_output(["sh", "-c", script], cwd=tmp_path)
+        body = json.loads(text, object_hook=lambda o: b64decode(o["b64"]) if "b64" in o else o)
+        [row] = body["instances"]
+        inputs = row if isinstance(row, dict) else {"images": row}
+        inputs = {key: [v.encode() if isinstance(v, str) else v] for key, v in inputs.items()}
+        answer = session(body.get("signature_name", "serving_default"), **inputs)
+        assert answer["ok"].tolist() == [True]
+        return answer
+
+    serving_examples.write_photos(tmp_path)
+    assert send(of_gallery, "classify")["label"][0].decode() == "café x"
+    assert send(of_gallery, "verify")["match_probability"][0] > 0.5
+    assert send(of_gallery, "embed")["features"].shape == (1, SIZE)
+    assert send(of_model, "compare")["probability"][0] > 0.5

@@ -82,8 +82,8 @@ class Backbone(Module, abc.ABC):
         """Equal for two backbones when their weights and preprocessing are."""
         spec = self.spec
         weights = spec.source_hash or hash_weights(self.get_weights().values())
-        settings = np.float32([spec.image_size, spec.feature_map, *spec.scale, *spec.offset])
-        return hash_weights([np.array(weights.encode()), np.asarray(settings)])
+        settings = [spec.image_size, spec.feature_map, *spec.scale, *spec.offset]
+        return hash_weights([np.array(weights.encode()), np.array(settings, np.float32)])
 
     def unfreeze(self) -> None:
         """Declares that training will change the weights, so they must be stored from now on."""

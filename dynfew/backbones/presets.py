@@ -31,7 +31,7 @@ class KerasBackbone(Backbone):
         super().__init__(spec)
         # A SavedModel that tracks the Keras model loses its variables in the C++ runtime, so
         # the model hides in a closure and only the variables under it are attributes.
-        self._run = lambda x: model(tf.nest.pack_sequence_as(model.input, [x]), training=False)
+        self._run: Any = lambda x: model(tf.nest.pack_sequence_as(model.input, [x]), training=False)
         self.weights = [variable.value for variable in model.weights]
 
     def forward(self, x: tf.Tensor, training: bool) -> tf.Tensor:

@@ -17,7 +17,7 @@ DEFAULT = "dinov2_small"
 BACKBONE_FILE = "backbone.npz"
 
 # name: (constructor, default image size)
-FROM_SCRATCH: dict[str, tuple[Callable[[BackboneSpec, np.random.Generator], Backbone], int]] = {
+_SMALL: dict[str, tuple[Callable[[BackboneSpec, np.random.Generator], Backbone], int]] = {
     "conv4": (Conv4, 28),
     "mnist_cnn": (MnistCnn, 28),
     "resnet12": (ResNet12, 84),
@@ -33,8 +33,8 @@ def load_backbone(
     seed: int = 0,
 ) -> Backbone:
     """A backbone by its name, KerasHub handle, preset folder or `pretrain` directory."""
-    if name in FROM_SCRATCH:
-        build, size = FROM_SCRATCH[name]
+    if name in _SMALL:
+        build, size = _SMALL[name]
         # Conv-4's features are its map: averaging it would forget where each stroke is.
         spec = BackboneSpec(name, image_size or size, width, feature_map or name == "conv4")
         return build(spec, np.random.default_rng(seed))
@@ -67,7 +67,7 @@ def restore_backbone(meta: Json, weights: Arrays) -> Backbone:
     """The inverse of `store_backbone`."""
     spec = BackboneSpec(**meta)
     if spec.source is None:
-        backbone = FROM_SCRATCH[spec.kind][0](spec, np.random.default_rng(0))
+        backbone = _SMALL[spec.kind][0](spec, np.random.default_rng(0))
     else:
         # The usual size is asked for as None, so that both find the same prepared file.
         backbone = presets.load_preset(spec.source)

@@ -25,9 +25,8 @@ def define(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues, paths: list[str]) -> None:
     names = ("label", "model", "backbone", "sync", "dry_run", "accept_rate", "exact")
-    done = dynfew.Gallery(values.gallery).enroll(
-        paths, **{name: values[name].value for name in names}
-    )
+    settings = {name: getattr(values, name) for name in names}
+    done = dynfew.Gallery(values.gallery).enroll(paths, **settings)
     counts = f"{done.added} added, {done.unchanged} unchanged"
     counts += f", {done.relabelled} relabelled, {done.removed} removed" * values.sync
     skipped = len(done.conflicts) + len(done.unreadable)

@@ -39,7 +39,7 @@ class _CountsText(flags.ArgumentSerializer[tuple[int, ...]]):
 
 def define_settings(values: flags.FlagValues, settings: type[Checked]) -> None:
     """A flag for each field."""
-    definers: dict[type, Any] = {
+    definers: dict[Any, Any] = {
         bool: flags.DEFINE_bool,
         int: flags.DEFINE_integer,
         float: flags.DEFINE_float,

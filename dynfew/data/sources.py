@@ -30,7 +30,7 @@ def unlabelled(images: Images) -> list[ImageLike]:
 def _sources(images: Images) -> list[ImageLike]:
     if isinstance(images, np.ndarray):
         return list(images) if images.ndim == 4 else [images]
-    sources = (
+    sources: list[ImageLike] = (
         [images] if isinstance(images, str | os.PathLike | bytes | Image.Image) else list(images)
     )
     for source in sources:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -52,5 +53,7 @@ def evaluate(network: Network, classes: ImageSet, settings: EvaluateSettings) ->
             accuracies = evaluator.accuracies(examples, ways, shots, *sampling)
         return Result(ways, shots, settings.episodes, *mean_and_interval(accuracies))
 
-    all_shots = [settings.shots] if settings.unequal else settings.shots
+    all_shots: Sequence[int | tuple[int, ...]] = (
+        [settings.shots] if settings.unequal else settings.shots
+    )
     return [result(ways, shots) for ways, shots in itertools.product(all_ways, all_shots)]

@@ -11,8 +11,7 @@ _DUPLICATE_SHARE = 0.08
 
 def unit(x: np.ndarray) -> np.ndarray:
     """Scales [..., d] to length 1."""
-    scaled: np.ndarray = x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), 1e-6)
-    return scaled
+    return x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), 1e-6)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +56,8 @@ def merge_duplicates(examples: Groups) -> tuple[Groups, np.ndarray]:
     alike = 1 - max(_DUPLICATE_SHARE * between, 1e-5)
 
     merged_into = np.empty(len(rows), int)
-    merged, counts = [], []
+    merged: list[np.ndarray] = []
+    counts = []
     for start, count in zip(examples.starts, examples.counts, strict=True):
         members, left = rows[start : start + count], np.arange(count)
         counts.append(0)

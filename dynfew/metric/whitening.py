@@ -31,8 +31,7 @@ class Whitening:
     def scores(self, queries: np.ndarray, classes: Groups) -> np.ndarray:
         """[Q, d] to [Q, C]."""
         gain = np.sqrt(1 + self.noise / classes.counts).astype(np.float32)
-        scores: np.ndarray = self(unit(queries)) @ self(classes.unit().means()).T * gain
-        return scores
+        return self(unit(queries)) @ self(classes.unit().means()).T * gain
 
 
 def fit_whitening(examples: Groups, shrinkages: tuple[float, ...]) -> list[Whitening]:

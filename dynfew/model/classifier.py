@@ -36,7 +36,7 @@ class Enrolled:
     def from_bytes(cls, data: bytes) -> "Enrolled":
         meta, arrays = storage.unpack(data)
         classes = Classes(*(arrays.pop(name) for name in Classes._fields))
-        meta["whitening"] = Whitening(**arrays, **meta["whitening"])
+        meta["whitening"] = Whitening(**{**arrays, **meta["whitening"]})
         meta["calibration"] = Calibration(**meta["calibration"])
         return cls(fitting.Fit(**meta), classes)
 
@@ -70,7 +70,8 @@ class Enroller:
         return Groups(rows, merged.counts), merged_into
 
     def encode(self, examples: Groups) -> Classes:
-        parts, order, starts = [], [], examples.starts
+        order: list[int] = []
+        parts, starts = [], examples.starts
         for count in np.unique(examples.counts):
             members = np.flatnonzero(examples.counts == count)
             pairs = len(members) * count * min(count, LARGEST_STATIC_COUNT)

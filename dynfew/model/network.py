@@ -8,7 +8,6 @@ from dynfew import storage
 from dynfew.backbones.base import Backbone
 from dynfew.backbones.registry import (
     DEFAULT,
-    FROM_SCRATCH,
     load_backbone,
     restore_backbone,
     store_backbone,
@@ -16,7 +15,7 @@ from dynfew.backbones.registry import (
 from dynfew.errors import DynfewError
 from dynfew.layers import Module
 from dynfew.model.head import Head
-from dynfew.settings import Architecture
+from dynfew.settings import FROM_SCRATCH, Architecture
 
 MODEL_FILE = "model.npz"
 
@@ -51,10 +50,8 @@ class Network(Module):
         backbone = backbone or restore_backbone(
             meta["backbone"], storage.under("backbone", weights)
         )
-        architecture, directions = (
-            Architecture(**meta["architecture"]),
-            len(weights["head/domain/gains"]),
-        )
+        architecture = Architecture(**meta["architecture"])
+        directions = len(weights["head/domain/gains"])
         head = Head(backbone.feature_shape, architecture, directions=directions)
         head.set_weights(storage.under("head", weights))
         return cls(backbone, head, tuple(meta["trained_on"]))

@@ -87,7 +87,8 @@ def training_step(
         run = tf.autograph.experimental.do_not_convert(on_replica)
         value, *local = strategy.run(run, batch)
         pairs = list(zip(local, variables, strict=True))
-        optimizer.apply(strategy.extended.batch_reduce_to("MEAN", pairs), number, rate)
+        with strategy.scope():  # Outside it, an update reaches only the first replica.
+            optimizer.apply(strategy.extended.batch_reduce_to("MEAN", pairs), number, rate)
         return strategy.reduce("MEAN", value, None)
 
     return step

@@ -96,8 +96,7 @@ class EpisodicJob(loop.Job):
         )
 
     def batches(self, start: int, stop: int) -> Iterable[Sequence[tf.Tensor]]:
-        batches: Iterable[Sequence[tf.Tensor]] = self.batcher.dataset(start, stop)
-        return batches
+        return self.batcher.dataset(start, stop)
 
     def step(self, number: tf.Tensor, rate: tf.Tensor, batch: Sequence[tf.Tensor]) -> tf.Tensor:
         shots, *tensors = batch

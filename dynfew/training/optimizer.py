@@ -1,6 +1,7 @@
 """Adam and SGD on TensorFlow's fused kernels, with state that is stored by name."""
 
 import math
+from collections.abc import Callable
 
 from dynfew.layers import Module
 from dynfew.runtime import tf
@@ -15,12 +16,8 @@ def learning_rate(settings: RunSettings, step: int) -> float:
         return float(settings.learning_rate * 0.5 ** (step // 1000))
     if settings.schedule == "cosine":
         warmed = min(1, (step + 1) / (0.02 * settings.last_step))
-        return (
-            settings.learning_rate
-            * warmed
-            * (1 + math.cos(math.pi * step / settings.last_step))
-            / 2
-        )
+        cooled = (1 + math.cos(math.pi * step / settings.last_step)) / 2
+        return settings.learning_rate * warmed * cooled
     return settings.learning_rate
 
 
@@ -32,7 +29,7 @@ class Optimizer(Module):
         variables = {k: v for k, v in trained.named_variables().items() if v.trainable}
         self._settings = settings
         # In a closure, or the module would count them among its own state.
-        self.targets = lambda: list(variables.values())
+        self.targets: Callable[[], list[tf.Variable]] = lambda: list(variables.values())
         moments = 2 if settings.optimizer == "adam" else 1
         self.moments = {
             name: [tf.Variable(tf.zeros(v.shape), trainable=False) for _ in range(moments)]

@@ -57,10 +57,7 @@ class PretrainJob(loop.Job):
         return tf.reduce_mean(tf.nn.softmax_cross_entropy_with_logits(smoothed, logits))
 
     def batches(self, start: int, stop: int) -> Iterable[Sequence[tf.Tensor]]:
-        batches: Iterable[Sequence[tf.Tensor]] = by_step(
-            self._draw, (np.uint8, np.int32), start, stop
-        )
-        return batches
+        return by_step(self._draw, (np.uint8, np.int32), start, stop)
 
     def step(self, number: tf.Tensor, rate: tf.Tensor, batch: Sequence[tf.Tensor]) -> tf.Tensor:
         return self._step(number, rate, *batch)
@@ -83,9 +80,8 @@ class PretrainJob(loop.Job):
         indices = order.take(position * self._batch_size + np.arange(self._batch_size), mode="wrap")
         size = options.early_size if step < _EARLY_SHARE * options.last_step else None
         rng = np.random.default_rng([options.seed, step, 1])
-        return augment(options.augmentation, self._pixels(indices), rng, size), self._labels[
-            indices
-        ]
+        pixels = augment(options.augmentation, self._pixels(indices), rng, size)
+        return pixels, self._labels[indices]
 
 
 def pretrain(classes: ImageSet, path: Path, settings: PretrainSettings) -> loop.History:
