@@ -66,7 +66,7 @@ class RunSettings(Checked):
     image_size: int | None = option(None, "Pixels a side. Default: the backbone's.", least=16)
     width: float = option(1.0, "Channel multiplier for a backbone made from scratch.", least=0.01)
     steps: int | None = option(
-        None, "Default: 2,000, or 500 for a residual head on a frozen backbone.", least=0
+        None, "Default: 1,500, or 500 for a residual head on a frozen backbone.", least=0
     )
     batch_size: int | None = option(
         None,
@@ -99,7 +99,7 @@ class RunSettings(Checked):
 
     @property
     def last_step(self) -> int:
-        return 2000 if self.steps is None else self.steps
+        return 1500 if self.steps is None else self.steps
 
     @property
     def augmentation(self) -> str:

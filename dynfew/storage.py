@@ -12,12 +12,13 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from dynfew.errors import DynfewError
+from dynfew.errors import DynfewError, log
 
 Arrays = dict[str, np.ndarray]
 Json = dict[str, Any]
 
 ARCHIVE_VERSION = 1
+UNFINISHED_FILE = "unfinished"  # in a work directory, until the last step
 
 
 def cache_dir() -> Path:
@@ -76,6 +77,11 @@ def check_version(found: int, supported: int, name: object) -> None:
             f"{name} has format version {found}, and this dynfew reads up to {supported}: "
             "upgrade dynfew"
         )
+
+
+def warn_if_unfinished(workdir: Path) -> None:
+    if (workdir / UNFINISHED_FILE).exists():
+        log.warning(f"training in {workdir} has not finished: these are its best weights so far")
 
 
 def prefixed(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:

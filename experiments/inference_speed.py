@@ -3,12 +3,13 @@
 usage: python -m experiments.inference_speed [throughput] [latency] [memory] [fast_path]
 """
 
-import os
 import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -45,11 +46,11 @@ def _copy(classes: ImageSet, part: slice, folder: Path) -> Path:
 
 
 def _gallery(folder: str, backbone: str) -> tuple[dynfew.Gallery, Path, Path]:
-    """A gallery of Caltech-101's test classes, its photos, and 192 more as they were published."""
+    """A gallery of Caltech-101's test classes, its photos, and 96 more as they were published."""
     classes = common.splits_of("caltech101")["test"]
     support, queries = (
         _copy(classes, part, Path(folder, name))
-        for name, part in (("support", slice(2)), ("queries", slice(2, 10)))
+        for name, part in (("support", slice(1)), ("queries", slice(1, 5)))
     )
     gallery = dynfew.Gallery(Path(folder, "gallery"))
     gallery.enroll(support, backbone=backbone)
@@ -60,14 +61,11 @@ def _throughput(backbone: str) -> Json:
     with tempfile.TemporaryDirectory() as folder:
         gallery, support, queries = _gallery(folder, backbone)
         files = sorted(queries.glob("*/*"))
-        gallery.predict(files[:16])
-        peer = common.run_peer("throughput", backbone, support, queries, Path(folder, "peer.npy"))
-        rate = len(files) / seconds(lambda: gallery.predict(queries), 2)
+        saved = Path(folder, "peer.npy")
+        peer = common.run_peer("throughput", backbone, fast_dtype().name, support, queries, saved)
+        rate = len(files) / min(samples(lambda: gallery.predict(queries), 2))
         embedded = Embedder(load_backbone(backbone), exact=True)(files[:16], cached=False)
-        ours, theirs = (
-            np.array([item.features for item in embedded]),
-            np.load(Path(folder, "peer.npy")),
-        )
+        ours, theirs = np.array([item.features for item in embedded]), np.load(saved)
     return peer | {
         "dynfew": rate,
         "gigaflops": rate * _GIGAFLOPS[backbone],
@@ -120,11 +118,9 @@ def memory() -> Json:
     photos = [path for paths in classes.values() for path in paths]
     figures = {}
     with tempfile.TemporaryDirectory() as folder:
-        support, gallery = (
-            _copy(classes, slice(8), Path(folder, "support")),
-            Path(folder, "gallery"),
-        )
-        backbone = os.path.join(folder, "backbone")
+        support = _copy(classes, slice(8), Path(folder, "support"))
+        gallery = Path(folder, "gallery")
+        backbone = str(Path(folder, "backbone"))
         dynfew.pretrain(support, backbone, backbone="conv4", image_size=32, steps=5)
         dynfew.Gallery(gallery).enroll(support, backbone=backbone)
         for count in (1000, 10_000):
@@ -132,46 +128,37 @@ def memory() -> Json:
             for index in range(count):
                 (queries / f"{index}.jpg").symlink_to(photos[index % len(photos)].resolve())
             figures[f"predict_{count}"] = peak("predict", f"--gallery={gallery}", queries)
-            figures[f"train_{count}"] = peak(
-                *(
-                    "train",
-                    f"--data={support}",
-                    f"--backbone={backbone}",
-                    f"--steps={count}",
-                    "--ways=5",
-                ),
-                *(
-                    "--noresidual",
-                    "--comparator=mlp",
-                    "--validate_every=500",
-                    f"--workdir={folder}/run{count}",
-                ),
-            )
+            run = f"--data={support}", f"--backbone={backbone}", f"--workdir={queries}.run"
+            head = "--ways=5", "--noresidual", "--comparator=mlp", "--validate_every=1000"
+            figures[f"train_{count}"] = peak("train", *run, *head, f"--steps={count}")
     return figures
 
 
 def fast_path() -> Json:
-    """The same CUB galleries by both paths, on photos enlarged so that decoding is reduced too."""
-    classes = {label: paths[:12] for label, paths in common.splits_of("cub200")["test"].items()}
+    """The same galleries of CUB's birds by each path. Enlarged photos are decoded reduced."""
+    birds = list(common.splits_of("cub200")["test"].items())[:20]
     files = [
         images.jpeg(images.decode(path.read_bytes()).resize((1200, 1000)), quality=92)
-        for paths in classes.values()
-        for path in paths
+        for _, paths in birds
+        for path in paths[:15]
     ]
+
+    def accuracies(network: Network, **options: Any) -> np.ndarray:
+        embedded = Embedder(network.backbone, **options)(files, cached=True)
+        rows = np.array([item.features for item in embedded])
+        table = Examples.stacked([label for label, _ in birds], [15] * len(birds), rows)
+        episodes = unequal_episodes(table, 20, range(1, 6), 10, 100, seed=0)
+        return np.array([*map(Evaluator(network.head, trained=False).gallery_accuracy, episodes)])
+
     results = {}
     for name in _GIGAFLOPS:
-        network, accuracies = Network(load_backbone(name)), []
-        evaluator = Evaluator(network.head, trained=False)
-        for exact in (True, False):
-            embedded = Embedder(network.backbone, exact=exact)(files, cached=True)
-            rows = np.array([item.features for item in embedded])
-            table = Examples.stacked(list(classes), [12] * len(classes), rows)
-            episodes = unequal_episodes(table, 20, range(1, 6), 7, 100, seed=0)
-            accuracies.append(np.array([*map(evaluator.gallery_accuracy, episodes)]))
-        results[name] = {
-            "exact": accuracies[0].mean(),
-            "change": mean_and_interval(accuracies[1] - accuracies[0]),
-        }
+        network = Network(load_backbone(name))
+        exact, changes = accuracies(network, exact=True), {}
+        for path, dtype in (("Reduced decoding", tf.float32), ("and bfloat16", tf.bfloat16)):
+            # Where a CPU with AVX-512 has no bfloat16, oneDNN emulates it.
+            with mock.patch("dynfew.backbones.embedder.fast_dtype", return_value=dtype):
+                changes[path] = mean_and_interval(accuracies(network) - exact)
+        results[name] = {"exact": exact.mean(), "changes": changes}
     return {"backbones": results}
 
 

@@ -23,7 +23,7 @@ from experiments import common
 MODELS: dict[str, Json] = {
     "Default": {},
     "Hilliard et al.": {"encoder": "relational", "comparator": "mlp", "residual": False},
-    "Ke et al.": {"encoder": "sum", "comparator": "bi_attention", "residual": False, "steps": 3000},
+    "Ke et al.": {"encoder": "sum", "comparator": "bi_attention", "residual": False, "steps": 2500},
 }
 
 

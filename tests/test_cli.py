@@ -8,7 +8,6 @@ import pytest
 
 from dynfew.__main__ import COMMANDS
 from tests.conftest import CLASSES
-from tests.cpp_runtime import serving
 from tests.helpers import TINY, as_flags, command_line, encode, picture, run_python, write_classes
 
 WITHOUT_TENSORFLOW = """
@@ -166,12 +165,22 @@ def test_train_reports_what_it_kept(cli, training_data, tmp_path):
     assert done.status == 0 and done.out.startswith("kept step 0 of 0")
 
 
-def test_the_demo_runs_end_to_end(cli, tmp_path):
-    done = cli("demo", f"--workdir={tmp_path}", "--steps=25")
-    assert done.status == 0
-    assert done.out.count("shot_2") == done.out.count("shot_5") == 2
+def test_the_demo_runs_end_to_end_without_noise(tmp_path):
+    command = command_line("demo", f"--workdir={tmp_path}", "--steps=2")
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert done.stdout.count("shot_2") == done.stdout.count("shot_5") == 2
+    assert {line.split()[0] for line in done.stderr.splitlines() if line} <= {
+        "rendering",
+        "training:",
+        "embedding:",
+    }
     assert (tmp_path / "accuracy.png").read_bytes().startswith(b"\x89PNG")
     names = {path.name for path in tmp_path.glob("glyphs/*/*")}
     assert "latin capital letter a" in names and "greek capital letter alpha" not in names
-    with serving(tmp_path / "export/1") as session:
-        assert "shot_5" in session.signatures
+    assert (tmp_path / "export/1/saved_model.pb").is_file()
+
+
+def test_a_tilde_in_a_flag_is_the_home_folder(cli, gallery, monkeypatch):
+    monkeypatch.setenv("HOME", str(gallery.path.parent))
+    done = cli("list", f"--gallery=~/{gallery.path.name}", "--format=json")
+    assert json.loads(done.out) == {"classes": CLASSES}

@@ -64,7 +64,7 @@ def test_xla_and_mixed_precision_take_about_the_same_step(options, tolerance):
 
 
 def test_pretraining_runs_on_two_replicas(tmp_path, training_data):
-    options = {"backbone": "conv4", "width": 0.1, "steps": 3, "distribute": "mirrored"}
+    options = {"backbone": "conv4", "width": 0.1, "steps": 3, "distribute": "mirrored", "xla": True}
     with pytest.raises(dynfew.DynfewError, match="shared by 2 replicas"):
         dynfew.pretrain(training_data, tmp_path, **options, batch_size=5)
     assert dynfew.pretrain(training_data, tmp_path, **options).step == 3

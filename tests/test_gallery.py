@@ -7,6 +7,8 @@ import pytest
 import dynfew
 from dynfew import DynfewError, Gallery
 from dynfew.backbones.embedder import Embedder
+from dynfew.gallery.prediction import Predictor
+from dynfew.gallery.report import report
 from tests import image_forms
 from tests.conftest import CLASSES
 from tests.helpers import TINY, encode, picture, write_classes
@@ -216,3 +218,39 @@ def test_other_files_are_refused_and_left_alone(tmp_path, gallery, photos):
         with pytest.raises(DynfewError, match=message):
             Gallery(tmp_path / name).enroll(photos)
         assert (tmp_path / name).read_bytes() == before
+
+
+def test_sync_refuses_a_class_folder_that_has_a_subfolder(gallery, tmp_path):
+    write_classes(tmp_path, {"d": 2, "d/old": 1}, first_kind=3)
+    with pytest.raises(dynfew.DynfewError, match="one class or several"):
+        gallery.enroll(tmp_path / "d", sync=True)
+    assert gallery.classes() == CLASSES
+
+
+def test_sync_of_one_class_takes_nothing_from_another(gallery, photos):
+    done = gallery.enroll([photos / "d", photos / "2"], "d", sync=True)
+    assert (done.relabelled, len(done.conflicts), gallery.classes()) == (0, 1, CLASSES)
+
+
+def test_the_accept_rate_changes_without_photos(gallery, tmp_path):
+    gallery.enroll(accept_rate=0.5)
+    assert gallery.evaluate()["accept_rate"] == 0.5
+    with pytest.raises(dynfew.DynfewError, match="no images"):
+        gallery.enroll(accept_rate=0.6, sync=True)
+    with pytest.raises(dynfew.DynfewError, match="no gallery"):
+        dynfew.Gallery(tmp_path / "none").enroll(accept_rate=0.6)
+
+
+def test_a_csv_of_queries_is_answered_row_by_row(enrolled, photos, tmp_path):
+    labels = ["e", "10", "e", "d"]
+    (tmp_path / "q.csv").write_text("\n".join(["path", *(f"{photos}/{x}/0.png" for x in labels)]))
+    assert [answer.label for answer in enrolled.predict(tmp_path / "q.csv")] == labels
+
+
+def test_a_report_outlives_a_class_that_is_removed_meanwhile(gallery, tmp_path):
+    predictor = Predictor(gallery.path)
+    [answer] = predictor([picture(3, 90)], label=None, top_k=3, exact=True, thumbnails=True)
+    gallery.remove("d")
+    with report(tmp_path / "page.html", predictor) as add:
+        add(*answer)
+    assert "</b> d</p></div>" in (tmp_path / "page.html").read_text("utf-8")

@@ -65,3 +65,8 @@ def test_images_in_memory_lose_nothing(image):
 def test_ambiguous_arrays_are_refused(array):
     with pytest.raises(images.UnreadableImageError):
         images.encoded(array)
+
+
+def test_32_bit_integers_are_refused_and_not_read_as_black():
+    with pytest.raises(images.UnreadableImageError, match="range of these int32 pixels"):
+        images.decode(encode(Image.new("I", (8, 8), 200), "TIFF"))

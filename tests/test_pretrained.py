@@ -12,7 +12,7 @@ from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 from dynfew import DynfewError, Gallery
 from dynfew.backbones import presets
 from dynfew.backbones.embedder import Embedder
-from dynfew.backbones.registry import load_backbone
+from dynfew.backbones.registry import load_backbone, restore_backbone, store_backbone
 from dynfew.data.folders import read_classes
 from dynfew.metric.groups import unit
 from tests.cpp_runtime import serving
@@ -63,6 +63,9 @@ def test_the_lean_pass_matches_keras_hub_and_then_needs_it_no_more(name, size, m
     assert not isinstance(backbone, presets.KerasBackbone)
     assert (features(backbone) * reference).sum(1).min() > 0.9999
     assert (features(backbone, exact=False) * reference).sum(1).min() > 0.99
+    backbone.unfreeze()
+    monkeypatch.setattr(presets, "load_preset", None)
+    assert restore_backbone(*store_backbone(backbone)).fingerprint() == backbone.fingerprint()
 
 
 def test_a_local_folder_is_the_same_backbone(tmp_path):

@@ -29,16 +29,19 @@ def test_training_improves_unseen_classes_and_writes_summaries(model, tmp_path, 
     )
 
 
-def test_the_same_command_after_a_kill_ends_with_the_same_weights(tmp_path, training_data):
-    settings = TINY | {"shots": (2,), "steps": 150, "validate_every": 50}
+def test_the_same_command_after_a_kill_ends_with_the_same_weights(tmp_path, training_data, caplog):
+    settings = TINY | {"shots": (2,), "steps": 100, "validate_every": 50}
     command = command_line(
         "train", f"--data={training_data}", f"--workdir={tmp_path}/killed", *as_flags(settings)
     )
     with subprocess.Popen(command) as process:
         wait_for(tmp_path / "killed/checkpoint.npz", process)
         process.kill()
-    assert storage.unpack(tmp_path / "killed/checkpoint.npz")[0]["step"] < 150
+    assert storage.unpack(tmp_path / "killed/checkpoint.npz")[0]["step"] < 100
+    open_network(tmp_path / "killed", None)
     resumed = dynfew.train(training_data, tmp_path / "killed", **settings)
+    open_network(tmp_path / "killed", None)
+    assert caplog.text.count("has not finished") == 1
     assert resumed == dynfew.train(training_data, tmp_path / "whole", **settings)
     for name in ("checkpoint.npz", "model.npz"):
         same_weights(*(storage.unpack(tmp_path / run / name)[1] for run in ("killed", "whole")))

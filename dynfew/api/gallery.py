@@ -31,7 +31,7 @@ class Gallery:
 
     def enroll(
         self,
-        images: Images,
+        images: Images = (),
         label: str | None = None,
         *,
         model: PathLike | None = None,
@@ -45,11 +45,15 @@ class Gallery:
 
         `sync` also drops and relabels examples, so that the gallery mirrors `images`; if those
         are single classes, other classes stay. `accept_rate` is the share of true members that
-        should count as known: 0.95 until it is set.
+        should count as known: 0.95 until it is set. It and `model` can be changed without images.
         """
         if accept_rate is not None and not 0 < accept_rate < 1:
             raise DynfewError(f"accept_rate must be between 0 and 1, not {accept_rate}")
-        pairs, whole = labelled(images, label)
+        pairs, whole = labelled(images, label, strict=sync)
+        if not pairs:
+            if sync or (model is None and accept_rate is None):
+                raise DynfewError("there are no images to enrol")
+            self.classes()  # Refuses a gallery that does not exist.
         from dynfew.gallery.enrolment import enroll
 
         return enroll(

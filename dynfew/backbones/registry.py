@@ -42,6 +42,7 @@ def load_backbone(
     if name in presets.NAMED or not folder.is_dir():
         backbone = presets.load_preset(presets.NAMED.get(name, name), image_size)
     elif (folder / BACKBONE_FILE).exists():
+        storage.warn_if_unfinished(folder)
         backbone = restore_backbone(*storage.unpack(folder / BACKBONE_FILE))
         if image_size not in (None, backbone.spec.image_size):
             raise DynfewError(f"{name} was trained on {backbone.spec.image_size}-pixel images")
@@ -49,7 +50,7 @@ def load_backbone(
         backbone = presets.load_preset(str(folder.resolve()), image_size)
     else:
         raise DynfewError(
-            f"{name} is neither a KerasHub preset nor a finished `pretrain` directory "
+            f"{name} is neither a KerasHub preset nor a `pretrain` directory "
             "(a directory from `train` is given as --model)"
         )
     if feature_map:
@@ -66,6 +67,8 @@ def store_backbone(backbone: Backbone) -> tuple[Json, Arrays]:
 def restore_backbone(meta: Json, weights: Arrays) -> Backbone:
     """The inverse of `store_backbone`."""
     spec = BackboneSpec(**meta)
+    if weights and spec.kind in presets.LEAN:
+        return presets.LEAN[spec.kind](spec, storage.under("weights", weights))
     if spec.source is None:
         backbone = _SMALL[spec.kind][0](spec, np.random.default_rng(0))
     else:

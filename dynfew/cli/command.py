@@ -14,6 +14,8 @@ from tqdm import tqdm
 from dynfew.cli.output import printable
 from dynfew.errors import DynfewError, log
 
+_PATH_FLAGS = {"backbone", "data", "data_dir", "gallery", "model", "output", "report", "workdir"}
+
 
 class _Messages(logging.Handler):
     """Writes the library's log around any progress bar, and notes whether input was skipped."""
@@ -41,7 +43,8 @@ class Command:
         # The terminal may not spell every label, and the reader reports what Pillow warns of.
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
         warnings.filterwarnings("ignore", module="PIL")
-        app.run(lambda _: self.status(words), sys.argv[:1])
+        # At its usual verbosity, absl lets TensorFlow narrate every export.
+        app.run(lambda _: self.status(words), [sys.argv[0], "--verbosity=-1"])
         raise AssertionError("app.run always exits")
 
     def parse(self, words: Sequence[str]) -> tuple[flags.FlagValues, list[str]]:
@@ -50,6 +53,9 @@ class Command:
         _, *arguments = values(["dynfew", *words])
         if missing := [f"--{name}" for name in self.required if not values[name].value]:
             raise DynfewError(f"give {' and '.join(missing)} (see --help)")
+        for name in _PATH_FLAGS & set(values):  # A shell leaves the ~ of --flag=~/x as it is.
+            if path := values[name].value:
+                values[name].value = os.path.expanduser(path)
         if arguments and not self.takes_arguments:
             raise DynfewError(f"unexpected argument {arguments[0]!r} (see --help)")
         return values, arguments

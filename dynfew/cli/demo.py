@@ -25,7 +25,7 @@ def define(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "workdir", "demo", "For the images, the model, the plot and the export.", values
     )
-    flags.DEFINE_integer("steps", 400, "Training steps.", 0, flag_values=values)
+    flags.DEFINE_integer("steps", 200, "Training steps.", 0, flag_values=values)
 
 
 def run(values: flags.FlagValues, _: list[str]) -> None:
@@ -35,11 +35,7 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
     data, model = workdir / "glyphs", workdir / "model"
     log.info(f"rendering characters into {data}")
     write_glyphs(data)
-    print(
-        dynfew.train(
-            data / "train", model, backbone="conv4", steps=values.steps, validate_every=100
-        )
-    )
+    print(dynfew.train(data / "train", model, backbone="conv4", steps=values.steps))
     results = dynfew.evaluate(data / "test", model, ways=(1, 20), queries=3, episodes=300)
     print("\nOn characters that it has never seen:")
     print_results(results)

@@ -1,7 +1,8 @@
 """usage: dynfew enroll --gallery=FILE PATH...
 
 Adds photos to a gallery, and creates it if need be. A PATH is a folder of class folders, a folder
-of one class, a CSV with `path` and `label` columns or, with --label, an image.
+of one class, a CSV with `path` and `label` columns or, with --label, an image. --model and
+--accept_rate also work without one.
 """
 
 from absl import flags

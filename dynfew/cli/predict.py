@@ -1,7 +1,7 @@
 """usage: dynfew predict --gallery=FILE PATH...
 
-Names each image, and says whether it is one of the gallery's classes at all. A PATH is an image or
-a folder.
+Names each image, and says whether it is one of the gallery's classes at all. A PATH is an image, a
+folder or a CSV with a `path` column.
 """
 
 import contextlib

@@ -40,13 +40,16 @@ def is_manifest(path: Path) -> bool:
     return path.suffix.lower() in (".csv", ".tsv") and not path.is_dir()
 
 
-def read_classes(path: Path) -> ImageSet:
-    """Images by label, from a CSV, a folder of class folders, or one folder of loose images."""
+def read_classes(path: Path, *, strict: bool = False) -> ImageSet:
+    """Images by label, from a CSV, a folder of class folders, or one folder of loose images.
+
+    Loose images beside class folders are skipped, or with `strict` refused.
+    """
     if not path.exists():
         raise DynfewError(f"{path} does not exist")
     classes: ImageSet = {}
     if is_manifest(path):
-        for label, file in dict.fromkeys(read_manifest(path)):
+        for file, (label,) in dict.fromkeys(read_manifest(path, "label")):
             classes.setdefault(as_label(label), []).append(file)
         return {label: sorted(files) for label, files in sorted(classes.items())}
     if not path.is_dir():
@@ -56,6 +59,11 @@ def read_classes(path: Path) -> ImageSet:
     loose = classes.pop(".", [])
     if not classes:
         return {as_label(Path(os.path.abspath(path)).name): loose}
+    if loose and strict:
+        raise DynfewError(
+            f"{path} holds both images and class folders, so it may be one class or several: "
+            "move the loose images, or give a label"
+        )
     if loose:
         log.warning(f"skipped {len(loose)} image(s) in {path} that are in no class folder")
     return dict(sorted(classes.items()))

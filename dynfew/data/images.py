@@ -140,7 +140,8 @@ def _upright_rgb(image: Image.Image, at_least: int | None = None) -> Image.Image
     except Exception as error:
         raise UnreadableImageError(f"truncated or damaged ({error})") from error
     turn = _UPRIGHT.get(_orientation(image))
-    if image.mode == "F":
+    # Pillow holds 16-bit PNG and PPM files as 32-bit integers too.
+    if image.mode == "F" or (image.mode == "I" and image.format not in ("PNG", "PPM")):
         image = _from_array(np.asarray(image))
     elif image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white.
         wide = np.asarray(image)

@@ -8,14 +8,14 @@ from pathlib import Path
 from dynfew.errors import DynfewError
 
 
-def read_manifest(path: Path) -> list[tuple[str, Path]]:
-    """(label, image) for each row. Relative paths start at the CSV's folder."""
+def read_manifest(path: Path, *columns: str) -> list[tuple[Path, tuple[str, ...]]]:
+    """Each row's image, and its cells in `columns`. Relative paths start at the CSV's folder."""
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise DynfewError(f'{path} is not UTF-8 text: save it as "CSV UTF-8"') from error
     try:
-        rows = [(label, _locate(path.parent, name)) for label, name in _rows(text)]
+        rows = [(_locate(path.parent, r[0]), r[1:]) for r in _rows(text, ("path", *columns))]
     except (ValueError, csv.Error) as error:
         raise DynfewError(f"{path}: {error}") from error
     if not rows:
@@ -23,16 +23,16 @@ def read_manifest(path: Path) -> list[tuple[str, Path]]:
     return rows
 
 
-def _rows(text: str) -> Iterator[tuple[str, str]]:
+def _rows(text: str, columns: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
     """The header row settles the delimiter. Titles above it and empty rows are passed over."""
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         headers = (_lower(row) for row in reader)
-        if header := next((row for row in headers if {"path", "label"} <= set(row)), None):
+        if header := next((row for row in headers if {*columns} <= {*row}), None):
             break
     else:
-        raise ValueError("no header row names the columns `path` and `label`")
-    if header.count("path") + header.count("label") > 2:
+        raise ValueError(f"no header row names the column(s) `{'` and `'.join(columns)}`")
+    if sum(map(header.count, columns)) > len(columns):
         raise ValueError("the header row names `path` or `label` twice")
     for row in reader:
         if not any(_lower(row)) or _lower(row) == header:
@@ -43,7 +43,7 @@ def _rows(text: str) -> Iterator[tuple[str, str]]:
                 f"put quotes around text that contains {delimiter!r}"
             )
         cells = dict(zip(header, (cell.strip() for cell in row), strict=False))
-        for column in ("path", "label"):
+        for column in columns:
             if not cells.get(column):
                 raise ValueError(f"line {reader.line_num} has no {column}")
             if "\n" in cells[column]:
@@ -51,7 +51,7 @@ def _rows(text: str) -> Iterator[tuple[str, str]]:
                     f"the {column} that ends on line {reader.line_num} spans several lines: "
                     "look for a quote that is not closed"
                 )
-        yield cells["label"], cells["path"]
+        yield tuple(cells[column] for column in columns)
 
 
 def _lower(row: list[str]) -> list[str]:

@@ -9,6 +9,7 @@ from PIL import Image
 
 from dynfew.data.folders import as_label, images_in, is_manifest, read_classes
 from dynfew.data.images import ImageLike
+from dynfew.data.manifest import read_manifest
 from dynfew.errors import DynfewError
 
 Images = ImageLike | Iterable[ImageLike]
@@ -21,7 +22,7 @@ def unlabelled(images: Images) -> list[ImageLike]:
         if not isinstance(source, str | os.PathLike):
             found.append(source)
         elif is_manifest(Path(source)):
-            found += [path for paths in read_classes(Path(source)).values() for path in paths]
+            found += [path for path, _ in read_manifest(Path(source))]
         else:
             found += images_in(Path(source)) if os.path.isdir(source) else [source]
     return found
@@ -41,11 +42,11 @@ def _sources(images: Images) -> list[ImageLike]:
     return sources
 
 
-def labelled(images: Images, label: str | None) -> tuple[list[tuple[str, ImageLike]], bool]:
+def labelled(
+    images: Images, label: str | None, strict: bool
+) -> tuple[list[tuple[str, ImageLike]], bool]:
     """(label, image) pairs, and whether they describe a whole gallery or only single classes."""
     sources = _sources(images)
-    if not sources:
-        raise DynfewError("there are no images to enrol")
     if label is not None:
         return [(as_label(label), image) for image in unlabelled(sources)], False
     pairs: list[tuple[str, ImageLike]] = []
@@ -53,7 +54,7 @@ def labelled(images: Images, label: str | None) -> tuple[list[tuple[str, ImageLi
     for source in sources:
         if not isinstance(source, str | os.PathLike):
             raise DynfewError("images that are not in a class folder need a label")
-        classes = read_classes(Path(source))
+        classes = read_classes(Path(source), strict=strict)
         whole |= is_manifest(Path(source)) or any(
             files[0].parent != Path(source) for files in classes.values()
         )

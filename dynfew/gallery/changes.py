@@ -54,9 +54,7 @@ class Plan:
         return Enrolment(*counts, self.conflicts, self.unreadable)
 
 
-def plan(
-    enrolled: Mapping[str, str], offers: Sequence[Offer], mirrored: frozenset[str] | None
-) -> Plan:
+def plan(enrolled: Mapping[str, str], offers: Sequence[Offer], mirrored: frozenset[str]) -> Plan:
     """`enrolled` gives the label of each digest. An image keeps the first label that it got.
 
     To sync, `mirrored` names the classes that must end up as the offers have them.
@@ -68,7 +66,7 @@ def plan(
             by_digest.setdefault(offer.digest, []).append(offer)
     for digest, copies in by_digest.items():
         label = enrolled.get(digest)
-        if label is None or (mirrored is not None and all(c.label != label for c in copies)):
+        if label is None or (label in mirrored and all(c.label != label for c in copies)):
             (result.add if label is None else result.relabel).append(copies[0])
             label, copies = copies[0].label, copies[1:]
         result.unchanged += sum(copy.label == label for copy in copies)
@@ -78,6 +76,6 @@ def plan(
             if copy.label != label
         ]
     # A file that cannot be read may be an example that is already there, so its class keeps all.
-    droppable = (mirrored or frozenset()) - {offer.label for offer in offers if offer.error}
+    droppable = mirrored - {offer.label for offer in offers if offer.error}
     result.drop = [d for d, label in enrolled.items() if label in droppable and d not in by_digest]
     return result

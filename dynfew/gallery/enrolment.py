@@ -54,7 +54,7 @@ def enroll(
     def plan_against(present: dict[str, str]) -> Plan:
         # An image that another process removed meanwhile was not embedded, and stays removed.
         usable = [o for o in offers if o.error or o.digest in present or o.digest in embedded]
-        return plan(present, usable, (only or frozenset(present.values())) if sync else None)
+        return plan(present, usable, (only or frozenset(present.values())) if sync else frozenset())
 
     changes = plan_against(enrolled)
     if not dry_run and (stored or changes.add):

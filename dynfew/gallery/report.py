@@ -68,15 +68,19 @@ def _row(prediction: Prediction, item: Embedded, predictor: Predictor) -> str:
 
 
 def _class(candidate: Candidate, query: np.ndarray, predictor: Predictor, store: Store) -> str:
-    whiten, examples = predictor.classifier.whitened, store.examples(candidate.label)
+    title = f"<p><b>{candidate.probability:.1%}</b> {html.escape(candidate.label)}</p>"
+    try:
+        examples = store.examples(candidate.label)
+    except DynfewError:  # The class was removed while the report was being written.
+        return f"<div>{title}</div>"
+    whiten = predictor.classifier.whitened
     similarity = np.dot(whiten(store.features(candidate.label).rows), whiten(query))
     figures = "".join(
         f"<figure>{_image(store.thumbnail(examples[i].id), examples[i].path or '')}"
         f"<figcaption>id {examples[i].id}, cosine {similarity[i]:.2f}</figcaption></figure>"
         for i in np.argsort(-similarity)[:_EXAMPLES_SHOWN]
     )
-    label = html.escape(candidate.label)
-    return f"<div><p><b>{candidate.probability:.1%}</b> {label}</p>{figures}</div>"
+    return f"<div>{title}{figures}</div>"
 
 
 def _image(jpeg: bytes, title: str) -> str:

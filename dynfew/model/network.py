@@ -51,7 +51,7 @@ class Network(Module):
             meta["backbone"], storage.under("backbone", weights)
         )
         architecture = Architecture(**meta["architecture"])
-        directions = len(weights["head/domain/gains"])
+        directions = len(weights.get("head/domain/gains", ()))
         head = Head(backbone.feature_shape, architecture, directions=directions)
         head.set_weights(storage.under("head", weights))
         return cls(backbone, head, tuple(meta["trained_on"]))
@@ -70,4 +70,5 @@ def open_network(model: str | os.PathLike[str] | None, backbone: str | None) -> 
         raise DynfewError("a model brings its own backbone: give one or the other")
     if not Path(model, MODEL_FILE).is_file():
         raise DynfewError(f"{model} holds no {MODEL_FILE}: give a work directory of `dynfew train`")
+    storage.warn_if_unfinished(Path(model))
     return Network.load(Path(model, MODEL_FILE))

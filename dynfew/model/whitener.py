@@ -12,20 +12,23 @@ class Whitener(Module):
 
     def __init__(self, size: int, directions: int) -> None:
         super().__init__()
+        self.directions = directions
         self.centre = statistic(np.zeros(size))
-        self.basis = statistic(np.zeros((size, directions)))
-        self.gains = statistic(np.zeros(directions))
+        if directions:  # Workers crash when they share a variable that is empty.
+            self.basis = statistic(np.zeros((size, directions)))
+            self.gains = statistic(np.zeros(directions))
 
     def assign(self, whitening: Whitening) -> None:
-        spare = (0, self.gains.shape[0] - len(whitening.gains))
         self.centre.assign(whitening.centre)
-        self.basis.assign(np.pad(whitening.basis, [(0, 0), spare]))
-        self.gains.assign(np.pad(whitening.gains, spare))
+        if self.directions:
+            spare = (0, self.directions - len(whitening.gains))
+            self.basis.assign(np.pad(whitening.basis, [(0, 0), spare]))
+            self.gains.assign(np.pad(whitening.gains, spare))
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
         """Unit-length features or their means [..., d] to unit length in the whitened space."""
         x -= self.centre
-        if not self.gains.shape[0]:
+        if not self.directions:
             return unit(x)
         rows = tf.reshape(x, [-1, self.centre.shape[0]])
         change = tf.matmul(rows @ self.basis * self.gains, self.basis, transpose_b=True)

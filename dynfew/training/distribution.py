@@ -1,8 +1,9 @@
 """Chooses a tf.distribute strategy, and spreads one step over its replicas."""
 
+import contextlib
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from dynfew.errors import DynfewError
 from dynfew.runtime import tf
@@ -35,6 +36,20 @@ def _mirrored() -> tf.distribute.Strategy:
     return tf.distribute.MirroredStrategy([device.name for device in devices])
 
 
+@contextlib.contextmanager
+def explaining_failures() -> Iterator[None]:
+    """A lost worker or a full device is no fault in the program, and needs no traceback."""
+    try:
+        yield
+    except tf.errors.UnavailableError as error:
+        raise DynfewError("another worker was lost: restart all of them to resume") from error
+    except tf.errors.ResourceExhaustedError as error:
+        raise DynfewError(
+            "a step does not fit in memory, or the disk is full: free some space, or lower "
+            "--ways, --shots, --batch_size or --image_size"
+        ) from error
+
+
 def is_chief(strategy: tf.distribute.Strategy) -> bool:
     return strategy.cluster_resolver is None or bool(strategy.extended.should_checkpoint)
 
@@ -50,7 +65,8 @@ def global_batch(strategy: tf.distribute.Strategy, asked: int | None, usual: int
 def require_same_step(strategy: tf.distribute.Strategy, step: int) -> None:
     """Workers that resumed from different checkpoints would drift apart in silence."""
     if strategy.cluster_resolver is not None:
-        steps = strategy.gather(strategy.run(lambda: tf.constant([step])), 0).numpy()
+        gathered = tf.function(lambda: strategy.gather(tf.constant([step]), 0), autograph=False)
+        steps = gathered().numpy()
         if (steps != step).any():
             raise DynfewError("the workers see different checkpoints: share the work directory")
 

@@ -83,7 +83,7 @@ class EpisodicJob(loop.Job):
 
     def begin(self) -> None:
         head, training = self._network.head, self.batcher.examples
-        if head.domain.gains.shape[0]:
+        if head.domain.directions:
             adaptation.whiten(head, training)
             adaptation.calibrate(head, self._evaluator, self._validation, self._validation_shots())
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from dynfew.errors import DynfewError, log
-from dynfew.layers import Module
+from dynfew.layers import BatchNorm, Module
 from dynfew.progress import progress
 from dynfew.runtime import tf
 from dynfew.settings import RunSettings
@@ -55,8 +55,13 @@ class Job(abc.ABC):
         self.state.trained = trained
         with strategy.scope():
             self.state.optimizer = Optimizer(trained, settings)
+        xla = settings.xla
+        normalises = any(isinstance(module, BatchNorm) for module in trained.submodules)
+        if xla and normalises and strategy.num_replicas_in_sync > 1:
+            log.warning("training without XLA, in which replicas cannot share batch statistics")
+            xla = False
         self.untraced_step = distribution.training_step(
-            self.loss, self.state.optimizer, strategy, settings.xla
+            self.loss, self.state.optimizer, strategy, xla
         )
 
     @abc.abstractmethod
@@ -136,6 +141,7 @@ def run(job: Job, workdir: Workdir) -> History:
             workdir.checkpoint(dataclasses.asdict(history), weights)
             saved = time.monotonic()
     summaries.close()
+    workdir.finish()
     return history
 
 

@@ -84,6 +84,7 @@ class PretrainJob(loop.Job):
         return pixels, self._labels[indices]
 
 
+@distribution.explaining_failures()
 def pretrain(classes: ImageSet, path: Path, settings: PretrainSettings) -> loop.History:
     """Leaves in `path` the backbone that classifies held-out images best."""
     if len(classes) < 2:

@@ -39,6 +39,7 @@ def hold_out(classes: ImageSet, seed: int) -> tuple[ImageSet, ImageSet]:
     )
 
 
+@distribution.explaining_failures()
 def train(
     classes: ImageSet, validation: ImageSet | None, path: Path, settings: TrainSettings
 ) -> loop.History:

@@ -41,6 +41,11 @@ class Workdir:
         if self.chief:
             with storage.replacing(self.path / _SETTINGS) as file:
                 file.write(json.dumps(self._settings, indent=2).encode())
+            (self.path / storage.UNFINISHED_FILE).touch()
+
+    def finish(self) -> None:
+        if self.chief:
+            (self.path / storage.UNFINISHED_FILE).unlink(missing_ok=True)
 
     def restore(self) -> tuple[Json, Arrays] | None:
         path = self.path / _CHECKPOINT

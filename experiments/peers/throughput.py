@@ -1,7 +1,7 @@
 """The PyTorch route from a folder of JPEGs to predictions, with easyfsl.
 
-usage: throughput.py BACKBONE SUPPORT_FOLDER QUERY_FOLDER FEATURES.npy. It prints images a second,
-and saves the float32 features of the first queries.
+usage: throughput.py BACKBONE DTYPE SUPPORT_FOLDER QUERY_FOLDER FEATURES.npy. It prints images a
+second, and saves the float32 features of the first queries. DTYPE is the tuned route's.
 """
 
 import json
@@ -28,15 +28,13 @@ _PREPARE = transforms.Compose(
 
 
 class Features(torch.nn.Module):
-    def __init__(self, name: str, tuned: bool) -> None:
+    def __init__(self, name: str, **kind: Any) -> None:
         super().__init__()
         if name == "resnet50":
             self.model = timm.create_model("resnet50.a1_in1k", pretrained=True, num_classes=0)
         else:
             self.model = transformers.AutoModel.from_pretrained("facebook/dinov2-small")
-        self._kind = (
-            {"dtype": torch.bfloat16, "memory_format": torch.channels_last} if tuned else {}
-        )
+        self._kind = kind
         self.model.eval().to(**self._kind)
 
     def forward(self, images: Any) -> Any:
@@ -45,18 +43,19 @@ class Features(torch.nn.Module):
 
 
 @torch.inference_mode()
-def main(name: str, support_folder: str, query_folder: str, features: str) -> None:
+def main(name: str, dtype: str, support_folder: str, query_folder: str, features: str) -> None:
     support, queries = (datasets.ImageFolder(f, _PREPARE) for f in (support_folder, query_folder))
     rates = {}
     for tuned in (False, True):
-        classifier = PrototypicalNetworks(Features(name, tuned))
+        kind = {"dtype": getattr(torch, dtype), "memory_format": torch.channels_last}
+        classifier = PrototypicalNetworks(Features(name, **(kind if tuned else {})))
         classifier.process_support_set(*next(iter(DataLoader(support, len(support)))))
         first = classifier.backbone(next(iter(DataLoader(queries, 16)))[0])
         if not tuned:
             np.save(Path(features), first.numpy())
         found = []
-        # The tuned route gets the best of two ways to feed it.
-        for batch, workers in [(8, 0), (16, 1)] if tuned else [(32, 0)]:
+        # The better of two passes, as dynfew gets. The tuned route is fed in two ways.
+        for batch, workers in [(4, 0), (8, 1)] if tuned else [(32, 0)] * 2:
             start = time.perf_counter()
             for images, _ in DataLoader(queries, batch, num_workers=workers):
                 classifier(images).argmax(1)

@@ -1,0 +1,24 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from experiments import tables
+
+ROOT = Path(__file__).parent.parent
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+
+
+@pytest.mark.parametrize("page", tables.PAGES, ids=lambda path: path.name)
+def test_the_tables_are_the_recorded_results(page):
+    text = page.read_text("utf-8")
+    assert "<!-- end -->" in text
+    assert tables.filled(text) == text
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            target = (page.parent / name if name else page).read_text("utf-8")
+            headings = [h.lower().replace(" ", "-") for h in re.findall(r"(?m)^#+ (.*)", target)]
+            assert not anchor or anchor in headings, (page.name, anchor)
