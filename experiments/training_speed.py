@@ -34,6 +34,8 @@ class _Literal(Relational):
     """One order of each pair, as the paper has it: half the pairs that dynfew computes."""
 
     def __call__(self, examples: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+        if examples.shape[1] == 1:  # The paper has no such case, but a head probes with it.
+            return super().__call__(examples, mask)
         return algorithm_1(self, examples, both_orders=False)
 
 
