@@ -31,6 +31,13 @@ _SIZES = {
 }
 
 
+def accuracy_in_hindsight(yes: np.ndarray, no: np.ndarray) -> float:
+    """Balanced accuracy at the threshold that best parts these scores."""
+    yes, no = np.sort(yes), np.sort(no)
+    accepted, refused = 1 - np.arange(len(yes)) / len(yes), np.searchsorted(no, yes) / len(no)
+    return float((accepted + refused).max() / 2)
+
+
 def gallery_trust() -> Json:
     """20 galleries of 40 of CUB's test classes, with 1 to 10 examples each."""
     network = open_network(None, None)
@@ -41,8 +48,7 @@ def gallery_trust() -> Json:
         target = episode.target[member]
         cosine = unit(episode.query[member]) @ unit(episode.support.unit().means()).T
         match, own = answers["match_probabilities"][member], target[:, None] == np.arange(40)
-        yes, no = np.sort(match[own]), np.sort(match[~own])
-        hindsight = (1 - np.arange(len(yes)) / len(yes) + np.searchsorted(no, yes) / len(no)) / 2
+        yes, no = match[own], match[~own]
         rows.append(
             {
                 "Accuracy": np.mean(answers["probabilities"][member].argmax(1) == target),
@@ -53,7 +59,7 @@ def gallery_trust() -> Json:
                 ].mean(),
                 "Other birds accepted at --accept_rate=0.95": answers["known"][~member].mean(),
                 "1-way accuracy": (np.mean(yes >= 0.5) + np.mean(no < 0.5)) / 2,
-                "1-way accuracy at the best threshold in hindsight": hindsight.max(),
+                "1-way accuracy at the best threshold in hindsight": accuracy_in_hindsight(yes, no),
             }
         )
     columns = {name: [row[name] for row in rows] for name in rows[0]}

@@ -3,6 +3,8 @@
 usage: python -m experiments.hilliard [hilliard_table1] [hilliard_table2] [hilliard_default]
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from dynfew.backbones.embedder import Embedder
@@ -12,29 +14,57 @@ from dynfew.data.examples import Examples
 from dynfew.data.folders import ImageSet, read_classes
 from dynfew.evaluation.episodes import Evaluator
 from dynfew.evaluation.metrics import mean_and_interval
+from dynfew.metric.groups import unit
 from dynfew.model.network import Network
 from dynfew.runtime import tf
 from dynfew.storage import Json
 from experiments import common
+from experiments.galleries import accuracy_in_hindsight
 
 SEEDS = (0, 1, 2)
 TESTED = (1, 2, 3, 4, 5, 10, 15)
 _NETWORKS = {f"{n}-shot": (n,) for n in (2, 3, 4, 5)} | {"Dynamic": (2, 3, 4, 5)}
 _EPISODES, _QUERIES = 2000, 4
+_ACCEPT_RATE = 0.95  # A gallery's default.
 
 
-def _accuracies(network: Network, test: Examples) -> np.ndarray:
-    """1-way, [shot counts, episodes]. All networks meet the same episodes."""
-    evaluator = Evaluator(network.head, trained=True)
-    return np.array([evaluator.accuracies(test, 1, n, _QUERIES, _EPISODES, 0) for n in TESTED])
+def _accuracies(
+    network: Network, test: Examples, counts: Sequence[int], members: Examples | None
+) -> np.ndarray:
+    """1-way, [shot counts, episodes]. All networks meet the same episodes.
+
+    With `members`, each count's threshold is the one that accepts `_ACCEPT_RATE` of them.
+    """
+    evaluator, found = Evaluator(network.head, trained=True), []
+    for count in counts:
+        threshold = 0.0
+        if members is not None:
+            logits, target = evaluator.logits(members, 1, count, _QUERIES, _EPISODES, 0)
+            threshold = np.quantile(logits[target == 0], 1 - _ACCEPT_RATE)
+        logits, target = evaluator.logits(test, 1, count, _QUERIES, _EPISODES, 0)
+        found.append(np.mean((logits[..., 0] > threshold) == (target == 0), 1))
+    return np.array(found)
 
 
-def _row(networks: list[Network], test: Examples) -> Json:
-    """The mean of the seeds with its interval over episodes, and each seed's mean."""
-    found = np.array([_accuracies(network, test) for network in networks])
+def _row(
+    networks: list[Network], test: Examples, source: ImageSet, by_accept_rate: bool = False
+) -> Json:
+    """The mean of the seeds with its interval over episodes, and each seed's mean.
+
+    `seen` is the first seed's accuracy on its own training classes: overfitting is the gap to it.
+    """
+
+    def part(network: Network, seen: bool) -> Examples:
+        classes = {name: v for name, v in source.items() if (name in network.trained_on) == seen}
+        return Embedder(network.backbone).examples(classes)
+
+    runs = [(network, part(network, False) if by_accept_rate else None) for network in networks]
+    found = np.array([_accuracies(network, test, TESTED, members) for network, members in runs])
+    first, members = runs[0]
     return {
         "accuracy": dict(zip(TESTED, map(mean_and_interval, found.mean(0)), strict=True)),
         "seeds": found[:, 1:5].mean((1, 2)).tolist(),
+        "seen": _accuracies(first, part(first, True), TESTED[1:5], members).mean(),
     }
 
 
@@ -58,18 +88,20 @@ def hilliard_table2() -> Json:
     )
     test = Embedder(load_backbone(backbone)).examples(evaluation)
     table = _table("hilliard_table2", background, backbone=backbone)
-    return {"rows": {label: _row(networks, test) for label, networks in table.items()}}
+    return {"rows": {label: _row(networks, test, background) for label, networks in table.items()}}
 
 
 def hilliard_table1() -> Json:
     embedder = Embedder(load_backbone("resnet50"))
     birds = embedder.examples(common.splits_of("cub200")["all"])
     others = embedder.examples(common.splits_of("fc100")["all"])
-    table = _table("hilliard_table1", common.splits_of("caltech101")["all"])
+    objects = common.splits_of("caltech101")["all"]
+    table = _table("hilliard_table1", objects)
     accepted = [_accepted(network, birds, others) for network in table["Dynamic"]]
     return {
-        "rows": {label: _row(networks, birds) for label, networks in table.items()},
+        "rows": {label: _row(networks, birds, objects) for label, networks in table.items()},
         "accepted": {name: np.mean([each[name] for each in accepted]) for name in accepted[0]},
+        "cosine_in_hindsight": _cosine_in_hindsight(birds),
     }
 
 
@@ -86,11 +118,25 @@ def _accepted(network: Network, birds: Examples, others: Examples) -> dict[str, 
     }
 
 
+def _cosine_in_hindsight(birds: Examples) -> float:
+    """At 5 shots, with the threshold that suits the test itself: what the features hold."""
+    batch = Batcher(birds, [5], 1, 2, _EPISODES).batch(0)
+    means = unit(unit(batch.support[:, 0]).mean(1, keepdims=True))
+    cosines = (unit(batch.query) * means).sum(2)
+    return accuracy_in_hindsight(cosines[batch.target == 0], cosines[batch.target == STRANGER])
+
+
 def hilliard_default() -> Json:
     """Table 1's test with the default network, which is trained and calibrated on Caltech-101."""
     birds = Embedder(load_backbone("dinov2_small")).examples(common.splits_of("cub200")["all"])
-    networks = _networks("hilliard_default", common.splits_of("caltech101")["all"])
-    return {"rows": {"Default": _row(networks, birds)}}
+    objects = common.splits_of("caltech101")["all"]
+    networks = _networks("hilliard_default", objects)
+    return {
+        "rows": {
+            "Default": _row(networks, birds, objects),
+            "Threshold by accept rate": _row(networks, birds, objects, by_accept_rate=True),
+        }
+    }
 
 
 if __name__ == "__main__":

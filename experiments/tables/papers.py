@@ -44,26 +44,35 @@ def _omniglot_n_way(result: Json) -> Table:
 
 def _hilliard(published: Mapping[str, Sequence[float]], result: Json) -> Table:
     counts = next(iter(result["rows"].values()))["accuracy"]
-    yield "Network", *(f"n = {n}" for n in counts), "Seeds, 2 to 5", "Paper, 2 / 3 / 4 / 5"
+    yield "Network", *(f"n = {n}" for n in counts), "Seeds", "Seen", "Paper, n = 2 / 3 / 4 / 5"
     for name, row in result["rows"].items():
         yield (
             name,
             *(percent(*each) for each in row["accuracy"].values()),
             ", ".join(f"{100 * each:.1f}" for each in row["seeds"]),
+            f"{100 * row['seen']:.1f}",
             " / ".join(map(str, published.get(name, published["Dynamic"]))),
         )
 
 
-def _accepted(result: Json) -> Table:
-    yield "The query shows", *result["accepted"]
-    yield 'Share of "yes" (%)', *(f"{100 * each:.1f}" for each in result["accepted"].values())
+def _why(result: Json) -> Table:
+    accepted = result["accepted"]
+    yield "At 5 shots", "%"
+    for name, share in accepted.items():
+        yield f'The dynamic network says "yes" to {name}', f"{100 * share:.1f}"
+    easy = (accepted["the same bird"] + 1 - accepted["other things"]) / 2
+    yield "Its accuracy when the negatives are other things", f"{100 * easy:.1f}"
+    yield (
+        "Cosine against other birds, at the best threshold in hindsight",
+        f"{100 * result['cosine_in_hindsight']:.1f}",
+    )
 
 
 TABLES: dict[str, Maker] = {
     "omniglot_one_way": _omniglot_one_way,
     "omniglot_n_way": _omniglot_n_way,
     "hilliard_table1": functools.partial(_hilliard, _HILLIARD_1),
-    "hilliard_table1:accepted": _accepted,
+    "hilliard_table1:why": _why,
     "hilliard_default": functools.partial(_hilliard, _HILLIARD_1),
     "hilliard_table2": functools.partial(_hilliard, _HILLIARD_2),
 }
