@@ -6,6 +6,7 @@ usage: python -m experiments.galleries [gallery_trust] [gallery_scale]
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -72,7 +73,9 @@ def _measure(counts: list[int], trained: bool) -> Json:
     backbone, size = network.backbone, network.backbone.feature_size
     if trained:
         network = Network(backbone, Head(backbone.feature_shape, Architecture(), 0, 256), ("any",))
-    with tempfile.TemporaryDirectory() as folder:
+    # The fit may drop a correction that has learnt nothing, and then no query would pay for it.
+    always_correct = mock.patch("dynfew.metric.fitting._WEIGHTS", (1.0,) * 4)
+    with tempfile.TemporaryDirectory() as folder, always_correct:
         path, start = Path(folder, "gallery"), time.perf_counter()
         with transaction(path, write=True, create=True) as store:
             for label, count in enumerate(counts):
@@ -83,7 +86,6 @@ def _measure(counts: list[int], trained: bool) -> Json:
             store.set("fit", refit(store, network).to_bytes())
         enrol = time.perf_counter() - start
         predictor = Predictor(path)
-    # The correction is zero here, so the fit keeps its first weight, and every query pays for it.
     assert bool(predictor.enrolled.fit.weight) == trained
     query = rng.normal(size=(1, size)).astype(np.float32)
     pixels = np.zeros((1, 224, 224, 3), np.uint8)

@@ -1,6 +1,8 @@
 """From photos to answers: throughput beside PyTorch, start-up, latency, memory and fast paths.
 
-usage: python -m experiments.inference_speed [throughput] [latency] [memory] [fast_path]
+usage: python -m experiments.inference_speed [throughput_DTYPE] [latency] [memory] [fast_path]
+
+DTYPE is bfloat16 on a CPU that has it, and otherwise float32.
 """
 
 import shutil
@@ -155,7 +157,7 @@ def fast_path() -> Json:
         network = Network(load_backbone(name))
         exact, changes = accuracies(network, exact=True), {}
         for path, dtype in (("Reduced decoding", tf.float32), ("and bfloat16", tf.bfloat16)):
-            # Where a CPU with AVX-512 has no bfloat16, oneDNN emulates it.
+            # A CPU without bfloat16 emulates it.
             with mock.patch("dynfew.backbones.embedder.fast_dtype", return_value=dtype):
                 changes[path] = mean_and_interval(accuracies(network) - exact)
         results[name] = {"exact": exact.mean(), "changes": changes}
@@ -164,5 +166,6 @@ def fast_path() -> Json:
 
 if __name__ == "__main__":
     common.main(
-        {"throughput": throughput, "latency": latency, "memory": memory, "fast_path": fast_path}
+        {f"throughput_{fast_dtype().name}": throughput}
+        | {f.__name__: f for f in (latency, memory, fast_path)}
     )

@@ -18,6 +18,8 @@ from dynfew.runtime import tf
 # These bound memory: pairs of examples encoded, and pairs of query and class compared, at once.
 _EXAMPLE_PAIRS = 20_000
 _COMPARISONS = 4_000
+# Few enough that many queries share each pass over these classes' keys.
+_CLASSES = 250
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,7 +87,9 @@ class Enroller:
 
     def correction(self, queries: np.ndarray, examples: Groups) -> np.ndarray:
         """[Q, d] to [Q, C]."""
-        return np.asarray(self._correction(queries, self.encode(examples).keys))
+        keys = self.encode(examples).keys
+        blocks = np.array_split(keys, -(-len(keys) // _CLASSES))
+        return np.concatenate([self._correction(queries, block) for block in blocks], 1)
 
 
 class Classifier(tf.Module):

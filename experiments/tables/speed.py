@@ -92,7 +92,8 @@ def _memory(result: Json) -> Table:
 
 TABLES: dict[str, Maker] = {
     "gallery_scale": _gallery_scale,
-    "throughput": _throughput,
+    "throughput_bfloat16": _throughput,
+    "throughput_float32": _throughput,
     "fast_path": _fast_path,
     "head_speed": _head_speed,
     "attention_speed": _attention_speed,
