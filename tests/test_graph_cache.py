@@ -5,13 +5,14 @@ import pytest
 
 from dynfew import DynfewError
 from dynfew.backbones.registry import load_backbone
+from dynfew.model.classifier import Enroller
 from dynfew.model.graph_cache import GraphCache
 from dynfew.model.head import Head
 from dynfew.model.network import Network
 from dynfew.runtime import tf
 from dynfew.settings import Architecture, TrainSettings
 from dynfew.training.episodic import EpisodicJob
-from tests.helpers import feature_table, shake
+from tests.helpers import clusters, feature_table, shake
 
 
 def counting_cache():
@@ -80,3 +81,14 @@ def test_training_traces_once_for_each_count_though_the_ways_vary():
     job, _, _ = trained(16, shots=[1, 8, 35, 36], encoder="relational", comparator="cosine")
     assert len({job.batcher.indices(step).support.shape[1] for step in range(16)}) == 3
     assert len(job.graphs) == 3
+
+
+def test_many_classes_of_unequal_size_are_each_scored_as_if_alone():
+    head = shake(Head((1, 1, 32), Architecture(hidden=8)))
+    examples, queries = clusters([1, 3, 2] * 200), clusters([30], draw=1).rows
+    found = Enroller(head, trained=True).correction(queries, examples)
+    assert found.shape == (30, 600)
+    for index in (0, 199, 200, 401, 599):
+        keys = head.encode(tf.constant(examples.rows[examples.owners == index][None])).keys
+        alone = head.correction(tf.constant(queries[None]), keys[None], training=False)
+        np.testing.assert_allclose(found[:, index] * Head.TYPICAL_SCALE, alone[0, :, 0], atol=1e-4)
