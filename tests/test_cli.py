@@ -8,6 +8,7 @@ import pytest
 
 from dynfew.__main__ import COMMANDS
 from tests.conftest import CLASSES
+from tests.cpp_runtime import serving
 from tests.helpers import TINY, as_flags, command_line, encode, picture, run_python, write_classes
 
 WITHOUT_TENSORFLOW = """
@@ -178,6 +179,8 @@ def test_the_demo_runs_end_to_end_without_noise(tmp_path):
     names = {path.name for path in tmp_path.glob("glyphs/*/*")}
     assert "latin capital letter a" in names and "greek capital letter alpha" not in names
     assert (tmp_path / "export/1/saved_model.pb").is_file()
+    with serving(tmp_path / "export/1") as session:
+        assert "shot_5" in session.signatures
 
 
 def test_a_tilde_in_a_flag_is_the_home_folder(cli, gallery, monkeypatch):
