@@ -6,6 +6,7 @@ from typing import Any
 
 from dynfew.errors import DynfewError
 
+DEFAULT_ACCEPT_RATE = 0.95
 DEFAULT_SHOTS = (1, 2, 3, 4, 5)
 FROM_SCRATCH = ("conv4", "mnist_cnn", "resnet12")
 

@@ -19,7 +19,7 @@ from dynfew.gallery.store import transaction
 from dynfew.metric.groups import unit
 from dynfew.model.head import Head
 from dynfew.model.network import Network, open_network
-from dynfew.settings import Architecture
+from dynfew.settings import DEFAULT_ACCEPT_RATE, Architecture
 from dynfew.storage import Json
 from experiments import common
 from experiments.timing import in_new_process, peak_megabytes, seconds
@@ -82,7 +82,7 @@ def _measure(counts: list[int], trained: bool) -> Json:
                 for index, row in enumerate(rng.normal(size=size) + rng.normal(size=(count, size))):
                     store.add(f"{label}/{index}", str(label), None, row, bytes(3000))
             store.set("network", network.to_bytes())
-            store.set("accept_rate", 0.95)
+            store.set("accept_rate", DEFAULT_ACCEPT_RATE)
             store.set("fit", refit(store, network).to_bytes())
         enrol = time.perf_counter() - start
         predictor = Predictor(path)

@@ -17,6 +17,7 @@ from dynfew.evaluation.metrics import mean_and_interval
 from dynfew.metric.groups import unit
 from dynfew.model.network import Network
 from dynfew.runtime import tf
+from dynfew.settings import DEFAULT_ACCEPT_RATE
 from dynfew.storage import Json
 from experiments import common
 from experiments.galleries import accuracy_in_hindsight
@@ -25,7 +26,6 @@ SEEDS = (0, 1, 2)
 TESTED = (1, 2, 3, 4, 5, 10, 15)
 _NETWORKS = {f"{n}-shot": (n,) for n in (2, 3, 4, 5)} | {"Dynamic": (2, 3, 4, 5)}
 _EPISODES, _QUERIES = 2000, 4
-_ACCEPT_RATE = 0.95  # A gallery's default.
 
 
 def _accuracies(
@@ -33,16 +33,15 @@ def _accuracies(
 ) -> np.ndarray:
     """1-way, [shot counts, episodes]. All networks meet the same episodes.
 
-    With `members`, each count's threshold is the one that accepts `_ACCEPT_RATE` of them.
+    With `members`, each count's threshold is the one that accepts a gallery's share of them.
     """
     evaluator, found = Evaluator(network.head, trained=True), []
     for count in counts:
         threshold = 0.0
         if members is not None:
             logits, target = evaluator.logits(members, 1, count, _QUERIES, _EPISODES, 0)
-            threshold = np.quantile(logits[target == 0], 1 - _ACCEPT_RATE)
-        logits, target = evaluator.logits(test, 1, count, _QUERIES, _EPISODES, 0)
-        found.append(np.mean((logits[..., 0] > threshold) == (target == 0), 1))
+            threshold = np.quantile(logits[target == 0], 1 - DEFAULT_ACCEPT_RATE)
+        found.append(evaluator.accuracies(test, 1, count, _QUERIES, _EPISODES, 0, threshold))
     return np.array(found)
 
 

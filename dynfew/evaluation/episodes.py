@@ -13,6 +13,7 @@ from dynfew.model.classifier import Classifier, Enroller
 from dynfew.model.graph_cache import GraphCache
 from dynfew.model.head import Head
 from dynfew.runtime import tf
+from dynfew.settings import DEFAULT_ACCEPT_RATE
 
 _COMPARISONS = 4_000  # pairs of query and class scored at once
 
@@ -93,14 +94,25 @@ class Evaluator:
         return np.concatenate(logits), batch.target
 
     def accuracies(
-        self, examples: Examples, ways: int, shots: int, queries: int, episodes: int, seed: int
+        self,
+        examples: Examples,
+        ways: int,
+        shots: int,
+        queries: int,
+        episodes: int,
+        seed: int,
+        threshold: float = 0.0,
     ) -> np.ndarray:
-        """Of the bare network, for each episode."""
+        """Of the bare network, for each episode. With one way, a logit above `threshold` is yes."""
         logits, target = self.logits(examples, ways, shots, queries, episodes, seed)
-        answer = np.where(logits[..., 0] > 0, 0, STRANGER) if ways == 1 else logits.argmax(-1)
+        answer = (
+            np.where(logits[..., 0] > threshold, 0, STRANGER) if ways == 1 else logits.argmax(-1)
+        )
         return np.asarray((answer == target).mean(1))
 
-    def answers(self, episode: Episode, accept_rate: float = 0.95) -> dict[str, np.ndarray]:
+    def answers(
+        self, episode: Episode, accept_rate: float = DEFAULT_ACCEPT_RATE
+    ) -> dict[str, np.ndarray]:
         """What a gallery of the episode's examples says of its queries."""
         classifier = Classifier(self._head, self._enroller(episode.support, accept_rate))
         return {name: value.numpy() for name, value in classifier(episode.query).items()}

@@ -12,8 +12,7 @@ from dynfew.gallery.changes import Enrolment, Offer, Plan, plan
 from dynfew.gallery.store import NoGalleryError, Store, transaction
 from dynfew.model.classifier import Enrolled, Enroller
 from dynfew.model.network import Network, open_network
-
-DEFAULT_ACCEPT_RATE = 0.95
+from dynfew.settings import DEFAULT_ACCEPT_RATE
 
 
 def refit(store: Store, network: Network) -> Enrolled:
