@@ -10,7 +10,7 @@ from experiments.tables.cells import Maker
 
 _FOLDER = Path(__file__).parent.parent
 DOCS, RESULTS = _FOLDER.parent / "docs", _FOLDER / "results"
-PAGES = [DOCS / f"{name}.md" for name in ("results", "papers", "performance")]
+PAGES = [DOCS / f"{name}.md" for name in ("accuracy", "results", "performance")]
 
 # A result file's first table has its name. Any others add a colon and a word.
 _MAKERS: dict[str, Maker] = galleries.TABLES | ke.TABLES | papers.TABLES | speed.TABLES
