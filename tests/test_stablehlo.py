@@ -45,7 +45,10 @@ def runs(root):
     small = PretrainSettings(backbone="conv4", width=0.25, image_size=20, **shared)
     backbone = Run("backbone", "caltech101", {"train": splits["train"]}, small)
     head = TrainSettings(residual=False, one_way_loss=False, ways=5, shots=(1, 2), **shared)
-    whole = dataclasses.replace(head, freeze_backbone=False, comparator="relation_net", shots=(2,))
+    # At 0.01 this run is chaotic: a millionth's change to the start moves accuracy by 5 points.
+    whole = dataclasses.replace(
+        head, freeze_backbone=False, comparator="relation_net", shots=(2,), learning_rate=0.001
+    )
     return {
         "backbone": backbone,
         "frozen": Run("frozen", "caltech101", splits, head, backbone),
@@ -89,6 +92,10 @@ def test_both_reach_the_same_weights_and_figures(name, root, outcomes):
     first = storage.under("backbone", first) if name == "backbone" else first
     # Rounding flips a few ReLUs, so the difference is judged by how far training has gone.
     assert distance(native_weights, weights) < 0.02 * distance(first, native_weights)
+    # Batch norm's statistics move furthest, and could hide a wrong gradient.
+    kernels = {key: value for key, value in first.items() if key.endswith("kernel")}
+    reached = {key: native_weights[key] for key in kernels}
+    assert distance(reached, weights) < 0.02 * distance(kernels, reached)
 
 
 @pytest.mark.parametrize("name", NAMES)
