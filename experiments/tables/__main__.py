@@ -3,10 +3,9 @@
 usage: python -m experiments.tables
 """
 
-from experiments.tables import DOCS, PAGES, RESULTS, filled, ke, recorded
+from experiments.tables import DOCS, PAGES, filled, ke, recorded
 
 for path in PAGES:
     path.write_text(filled(path.read_text("utf-8")), "utf-8")
-names = [name for name in ke.SETS if (RESULTS / f"ke_{name}.json").exists()]
-figure = ke.convergence({name: recorded(f"ke_{name}") for name in names})
+figure = ke.convergence({name: recorded(f"ke_{name}") for name in ke.SETS})
 figure.savefig(DOCS / "convergence.png", dpi=100)
