@@ -14,8 +14,9 @@ $(VENV)/installed: setup.py constraints.txt
 demo: install
 	$(BIN)/dynfew demo
 
+# By default xdist starts the files with few tests last, and those take longest.
 test: install
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check .
