@@ -14,6 +14,7 @@ setup(
     entry_points={"console_scripts": ["dynfew = dynfew.__main__:main"]},
     install_requires=[
         "absl-py>=2.1",
+        "filelock>=3.16",
         "huggingface-hub>=0.30",
         "importlib-resources",  # tensorflow-datasets imports it without declaring it.
         "keras>=3.15,<3.16",  # keras-hub 0.32 fails to import with 3.16.

@@ -21,6 +21,10 @@ ARCHIVE_VERSION = 1
 UNFINISHED_FILE = "unfinished"  # in a work directory, until the last step
 
 
+class DamagedError(DynfewError):
+    """An archive cannot be read."""
+
+
 def cache_dir() -> Path:
     """Where dynfew keeps what it can always make again."""
     base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
@@ -59,7 +63,7 @@ def unpack(source: Path | bytes) -> tuple[Json, Arrays]:
             arrays = dict(np.load(file, allow_pickle=False))
         meta = json.loads(arrays.pop("meta").tobytes())
     except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-        raise DynfewError(f"{name} is damaged or was not written by dynfew") from error
+        raise DamagedError(f"{name} is damaged or was not written by dynfew") from error
     check_version(meta.pop("version"), ARCHIVE_VERSION, name)
     return meta, arrays
 

@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -71,7 +72,47 @@ def test_another_runs_directory_is_refused_and_left_alone(model, training_data, 
     with pytest.raises(DynfewError, match="other images"):
         dynfew.train(photos, model, **settings)
     assert {path: path.read_bytes() for path in model.glob("*.*")} == before
-    assert json.loads(before[model / "settings.json"])["version"] == 1
+    assert json.loads(before[model / "settings.json"])["version"] == 2
+
+
+def test_a_second_run_in_one_directory_is_refused(tmp_path, training_data, monkeypatch):
+    def start_another(_):
+        with pytest.raises(DynfewError, match="another run is using"):
+            dynfew.train(training_data, tmp_path, **TINY, steps=0)
+        return 0.5
+
+    monkeypatch.setattr("dynfew.training.episodic.EpisodicJob.validate", start_another)
+    assert dynfew.train(training_data, tmp_path, **TINY, steps=0).validation == [(0, 0.5)]
+
+
+@pytest.mark.parametrize("scores", [[0.5, 0.9], [0.9, 0.5]])
+def test_a_rerun_repairs_a_lost_model_or_refuses(tmp_path, training_data, monkeypatch, scores):
+    validate = iter(scores).__next__
+    monkeypatch.setattr("dynfew.training.episodic.EpisodicJob.validate", lambda _: validate())
+    settings, file = TINY | {"shots": 1, "steps": 1}, tmp_path / "model.npz"
+    dynfew.train(training_data, tmp_path, **settings)
+    whole = file.read_bytes()
+    for spoil in (lambda: file.write_bytes(whole[:-100]), file.unlink):
+        spoil()
+        if scores[1] > scores[0]:
+            dynfew.train(training_data, tmp_path, **settings)
+            same_weights(storage.unpack(file)[1], storage.unpack(whole)[1])
+        else:
+            with pytest.raises(DynfewError, match=r"held step 0.*holds step 1"):
+                dynfew.train(training_data, tmp_path, **settings)
+
+
+def test_a_finished_model_is_never_started_again(model, training_data, tmp_path):
+    run, data = (shutil.copytree(each, tmp_path / each.name) for each in (model, training_data))
+    settings = TINY | {"steps": 100, "learning_rate": 3e-3, "augment": "none"}
+    (run / "checkpoint.npz").unlink()
+    with pytest.raises(DynfewError, match="finished run without its checkpoint"):
+        dynfew.train(data, run, **settings)
+    photo = data / "kind 0/0.png"
+    photo.write_bytes(photo.read_bytes()[::-1])  # The same name and size.
+    with pytest.raises(DynfewError, match="other images"):
+        dynfew.train(data, run, **settings)
+    assert (run / "model.npz").read_bytes() == (model / "model.npz").read_bytes()
 
 
 def test_a_loss_that_turns_nan_stops_the_run_and_spoils_nothing(tmp_path, training_data):

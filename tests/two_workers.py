@@ -20,13 +20,12 @@ import dynfew
 from dynfew.backbones.base import hash_weights
 from dynfew.training import loop
 
-def run(job, workdir, run=loop.run):
-    start = (workdir.restore() or [{"step": 0}])[0]["step"]
-    history = run(job, workdir)
-    weights = hash_weights(job.state.get_weights().values())
+def descend(run, descend=loop.Run.descend):
+    start, history = run.history.step, descend(run)
+    weights = hash_weights(run._job.state.get_weights().values())
     print(start, history.step, len(history.validation), weights)
 
-loop.run = run
+loop.Run.descend = descend
 dynfew.train(sys.argv[1], sys.argv[2], **ast.literal_eval(sys.argv[3]))
 """
 SETTINGS = TINY | {"shots": (1, 2), "steps": 40, "validate_every": 20, "distribute": "multi_worker"}

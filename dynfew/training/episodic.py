@@ -80,11 +80,10 @@ class EpisodicJob(loop.Job):
                 network.head, self._evaluator, validation, self._validation_shots()
             )
 
-    def begin(self) -> None:
-        head, training = self._network.head, self.batcher.examples
-        if head.domain.directions:
-            adaptation.whiten(head, training)
-            adaptation.calibrate(head, self._evaluator, self._validation, self._validation_shots())
+    def whiten_domain(self) -> None:
+        head = self._network.head
+        adaptation.whiten(head, self.batcher.examples)
+        adaptation.calibrate(head, self._evaluator, self._validation, self._validation_shots())
 
     def loss(self, *batch: tf.Tensor) -> tf.Tensor:
         support, query, target = batch

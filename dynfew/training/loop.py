@@ -68,9 +68,6 @@ class Job(abc.ABC):
     def loss(self, *batch: tf.Tensor) -> tf.Tensor:
         """The mean over the batch's first dimension, which replicas divide among them."""
 
-    def begin(self) -> None:  # noqa: B027
-        """Work that needs no gradient, between the validation of step 0 and the first step."""
-
     @abc.abstractmethod
     def batches(self, start: int, stop: int) -> Iterable[Sequence[tf.Tensor]]: ...
 
@@ -101,62 +98,90 @@ def by_step(
     return batches.prefetch(2)
 
 
-def run(job: Job, workdir: Workdir) -> History:
-    """Trains to the last step, from the checkpoint if there is one."""
-    settings, history = job.settings, History()
-    if restored := workdir.restore():
-        meta, weights = restored
-        history = History(meta["step"], [(step, value) for step, value in meta["validation"]])
-        job.state.set_weights(weights)
-        log.info(f"resuming at step {history.step} of {settings.last_step}")
-    distribution.require_same_step(job.strategy, history.step)
-    workdir.claim()
-    summaries = (
-        tf.summary.create_file_writer(str(workdir.path / "summaries"))
-        if workdir.chief
-        else tf.summary.create_noop_writer()
-    )
+class Run:
+    """A job in its work directory, from the checkpoint if there is one.
 
-    def summarise(name: str, value: float) -> None:
-        with summaries.as_default():
-            tf.summary.scalar(name, value, history.step)
+    A new run has validated and kept its untrained weights, so training can only improve on them.
+    """
 
-    def validate() -> None:
-        accuracy = job.validate()
-        summarise("validation/accuracy", accuracy)
-        history.validation.append((history.step, accuracy))
-        if history.best[0] == history.step:
-            workdir.keep(job.result())
+    def __init__(self, job: Job, workdir: Workdir) -> None:
+        self._job, self._workdir, self.history = job, workdir, History()
+        restored = workdir.restore()
+        self.is_new = restored is None
+        if restored:
+            meta, weights = restored
+            self.history = History(meta["step"], [(at, value) for at, value in meta["validation"]])
+            job.state.set_weights(weights)
+            self._require_result()
+            log.info(f"resuming at step {self.history.step} of {job.settings.last_step}")
+        distribution.require_same_step(job.strategy, self.history.step)
+        self._summaries = (
+            tf.summary.create_file_writer(str(workdir.path / "summaries"))
+            if workdir.chief
+            else tf.summary.create_noop_writer()
+        )
+        if self.is_new and workdir.chief:
+            self._validate()
 
-    if not restored:
-        if workdir.chief:
-            validate()
-        job.begin()
-    saved = time.monotonic()
-    batches = job.batches(history.step, settings.last_step)
-    bar = progress(batches, "training", settings.last_step, history.step)
-    for batch in bar:
-        rate = learning_rate(settings, history.step)
-        loss = float(job.step(tf.constant(float(history.step)), tf.constant(float(rate)), batch))
-        history.step += 1
-        _require_finite(math.isfinite(loss), history.step)
-        if not workdir.chief:
-            continue
-        if history.step % _LOSS_EVERY == 0:
-            summarise("train/loss", loss)
-            summarise("train/learning_rate", rate)
-            bar.set_postfix(loss=loss, validation=history.validation[-1][1], refresh=False)
-        due = history.step % settings.validate_every == 0 or history.step in (1, settings.last_step)
-        if due or time.monotonic() > saved + _CHECKPOINT_SECONDS:
-            weights = job.state.get_weights()
-            _require_finite(all(np.isfinite(w).all() for w in weights.values()), history.step)
-            if due:
-                validate()
-            workdir.checkpoint(dataclasses.asdict(history), weights)
-            saved = time.monotonic()
-    summaries.close()
-    workdir.finish()
-    return history
+    def descend(self) -> History:
+        """Takes gradient steps up to the last."""
+        job, history, settings = self._job, self.history, self._job.settings
+        saved = time.monotonic()
+        batches = job.batches(history.step, settings.last_step)
+        bar = progress(batches, "training", settings.last_step, history.step)
+        for batch in bar:
+            rate = learning_rate(settings, history.step)
+            loss = float(
+                job.step(tf.constant(float(history.step)), tf.constant(float(rate)), batch)
+            )
+            history.step += 1
+            _require_finite(math.isfinite(loss), history.step)
+            if not self._workdir.chief:
+                continue
+            if history.step % _LOSS_EVERY == 0:
+                self._summarise("train/loss", loss)
+                self._summarise("train/learning_rate", rate)
+                bar.set_postfix(loss=loss, validation=history.validation[-1][1], refresh=False)
+            at_an_end = history.step in (1, settings.last_step)
+            due = at_an_end or history.step % settings.validate_every == 0
+            if due or time.monotonic() > saved + _CHECKPOINT_SECONDS:
+                self._checkpoint(validate=due)
+                saved = time.monotonic()
+        if self._workdir.chief and not settings.last_step:
+            self._checkpoint(validate=False)
+        self._summaries.close()
+        return history
+
+    def _require_result(self) -> None:
+        """Writes a lost result again if the checkpoint holds the same weights."""
+        if not self._workdir.chief or self._workdir.has_whole_result():
+            return
+        best, latest = self.history.best[0], self.history.step
+        if best != latest:
+            raise DynfewError(
+                f"{self._workdir.result} is missing or damaged. It held step {best}, and the "
+                f"checkpoint holds step {latest}: restore the file, or choose a new work directory"
+            )
+        log.warning(f"{self._workdir.result} was missing or damaged, and is written again")
+        self._workdir.keep(self._job.result())
+
+    def _checkpoint(self, validate: bool) -> None:
+        weights = self._job.state.get_weights()
+        _require_finite(all(np.isfinite(w).all() for w in weights.values()), self.history.step)
+        if validate:
+            self._validate()
+        self._workdir.checkpoint(dataclasses.asdict(self.history), weights)
+
+    def _validate(self) -> None:
+        accuracy = self._job.validate()
+        self._summarise("validation/accuracy", accuracy)
+        self.history.validation.append((self.history.step, accuracy))
+        if self.history.best[0] == self.history.step:
+            self._workdir.keep(self._job.result())
+
+    def _summarise(self, name: str, value: float) -> None:
+        with self._summaries.as_default():
+            tf.summary.scalar(name, value, self.history.step)
 
 
 def _require_finite(finite: bool, step: int) -> None:

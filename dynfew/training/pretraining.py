@@ -76,4 +76,6 @@ def pretrain(classes: ImageSet, path: Path, settings: PretrainSettings) -> loop.
         raise DynfewError(f"{settings.backbone} takes one image size: drop --early_size")
     strategy = distribution.choose_strategy(settings.distribute)
     workdir = Workdir(path, BACKBONE_FILE, settings, classes, distribution.is_chief(strategy))
-    return loop.run(PretrainJob(classes, settings, strategy), workdir)
+    job = PretrainJob(classes, settings, strategy)
+    with workdir.claimed():
+        return loop.Run(job, workdir).descend()

@@ -56,7 +56,11 @@ def new_network(settings: TrainSettings, labels: tuple[str, ...]) -> Network:
 def train(
     classes: ImageSet, validation: ImageSet | None, path: Path, settings: TrainSettings
 ) -> loop.History:
-    """Leaves in `path` the network that validates best. Without `validation`, holds classes out."""
+    """Leaves in `path` the network that validates best. Without `validation`, holds classes out.
+
+    The stages are: the untrained baseline, domain whitening (for a residual head on frozen
+    features), and gradient steps.
+    """
     if validation is None:
         classes, validation = hold_out(classes, settings.seed)
     counts = np.array([len(paths) for paths in classes.values()])
@@ -78,4 +82,9 @@ def train(
         backbone.unfreeze()
         tables = [load_pixels(part, backbone.spec.image_size) for part in (classes, validation)]
     require_classes(tables[1].counts, 1, 2)
-    return loop.run(EpisodicJob(network, tables[0], tables[1], settings, strategy), workdir)
+    job = EpisodicJob(network, tables[0], tables[1], settings, strategy)
+    with workdir.claimed():
+        run = loop.Run(job, workdir)
+        if run.is_new and settings.last_step and network.head.domain.directions:
+            job.whiten_domain()
+        return run.descend()
