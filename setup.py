@@ -10,7 +10,7 @@ setup(
     long_description_content_type="text/markdown",
     python_requires=">=3.11",
     packages=find_packages(include=["dynfew", "dynfew.*"]),
-    package_data={"dynfew": ["py.typed"]},
+    package_data={"dynfew": ["py.typed", "backbones/tuned/*.npz"]},
     entry_points={"console_scripts": ["dynfew = dynfew.__main__:main"]},
     install_requires=[
         "absl-py>=2.1",

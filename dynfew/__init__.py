@@ -7,5 +7,15 @@ from dynfew.api.gallery import Gallery
 from dynfew.api.networks import evaluate, export, pretrain, train
 from dynfew.data.named import Dataset
 from dynfew.errors import DynfewError
+from dynfew.gallery.answers import Prediction
 
-__all__ = ["Dataset", "DynfewError", "Gallery", "evaluate", "export", "pretrain", "train"]
+__all__ = [
+    "Dataset",
+    "DynfewError",
+    "Gallery",
+    "Prediction",
+    "evaluate",
+    "export",
+    "pretrain",
+    "train",
+]

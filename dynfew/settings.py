@@ -4,6 +4,7 @@ import dataclasses
 import math
 from typing import Any
 
+from dynfew.backbones.catalogue import DEFAULT
 from dynfew.errors import DynfewError
 
 DEFAULT_ACCEPT_RATE = 0.95
@@ -60,9 +61,9 @@ class RunSettings(Checked):
     """What `train` and `pretrain` share."""
 
     backbone: str = option(
-        "dinov2_small",
-        "conv4, mnist_cnn, resnet12, resnet50, dinov2_small, a KerasHub preset or a `pretrain` "
-        "directory.",
+        DEFAULT,
+        "siglip2_base, dinov2_small, resnet50, conv4, mnist_cnn, resnet12, a KerasHub preset or a "
+        "`pretrain` directory.",
     )
     image_size: int | None = option(None, "Pixels a side. Default: the backbone's.", least=16)
     width: float = option(1.0, "Channel multiplier for a backbone made from scratch.", least=0.01)
@@ -125,9 +126,14 @@ class TrainSettings(RunSettings, Architecture):
         return self.freeze_backbone
 
     @property
+    def adapts(self) -> bool:
+        """Whether it only adapts a working score to a domain: a residual head, frozen features."""
+        return self.frozen and self.residual
+
+    @property
     def last_step(self) -> int:
         # Such a head starts close to its best, and soon learns its training classes by heart.
-        return 500 if self.steps is None and self.frozen and self.residual else super().last_step
+        return 500 if self.steps is None and self.adapts else super().last_step
 
     @property
     def architecture(self) -> Architecture:

@@ -17,7 +17,7 @@ from dynfew.errors import DynfewError, log
 Arrays = dict[str, np.ndarray]
 Json = dict[str, Any]
 
-ARCHIVE_VERSION = 1
+ARCHIVE_VERSION = 2
 UNFINISHED_FILE = "unfinished"  # in a work directory, until the last step
 
 
@@ -55,17 +55,18 @@ def pack(meta: Json, arrays: Mapping[str, np.ndarray]) -> bytes:
     return buffer.getvalue()
 
 
-def unpack(source: Path | bytes) -> tuple[Json, Arrays]:
-    """Reads what `pack` wrote."""
+def unpack(source: Path | bytes, *, arrays: bool = True) -> tuple[Json, Arrays]:
+    """Reads what `pack` wrote, or only its `meta`."""
     name = "the stored archive" if isinstance(source, bytes) else source
     try:
         with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
-            arrays = dict(np.load(file, allow_pickle=False))
-        meta = json.loads(arrays.pop("meta").tobytes())
+            archive = np.load(file, allow_pickle=False)
+            found = {key: archive[key] for key in archive if arrays or key == "meta"}
+        meta = json.loads(found.pop("meta").tobytes())
     except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
         raise DamagedError(f"{name} is damaged or was not written by dynfew") from error
     check_version(meta.pop("version"), ARCHIVE_VERSION, name)
-    return meta, arrays
+    return meta, found
 
 
 def save(path: Path, meta: Json, arrays: Mapping[str, np.ndarray]) -> None:

@@ -13,14 +13,13 @@ from dynfew.data.batcher import STRANGER, Batcher
 from dynfew.data.examples import Examples
 from dynfew.data.folders import ImageSet, read_classes
 from dynfew.evaluation.episodes import Evaluator
-from dynfew.evaluation.metrics import mean_and_interval
-from dynfew.metric.groups import unit
+from dynfew.evaluation.measures import mean_and_interval
 from dynfew.model.network import Network
 from dynfew.runtime import tf
+from dynfew.scoring.arrays import unit
 from dynfew.settings import DEFAULT_ACCEPT_RATE
 from dynfew.storage import Json
 from experiments import common
-from experiments.galleries import accuracy_in_hindsight
 
 SEEDS = (0, 1, 2)
 TESTED = (1, 2, 3, 4, 5, 10, 15)
@@ -35,7 +34,7 @@ def _accuracies(
 
     With `members`, each count's threshold is the one that accepts a gallery's share of them.
     """
-    evaluator, found = Evaluator(network.head, trained=True), []
+    evaluator, found = Evaluator(network.head), []
     for count in counts:
         threshold = 0.0
         if members is not None:
@@ -122,14 +121,16 @@ def _cosine_in_hindsight(birds: Examples) -> float:
     batch = Batcher(birds, [5], 1, 2, _EPISODES).batch(0)
     means = unit(unit(batch.support[:, 0]).mean(1, keepdims=True))
     cosines = (unit(batch.query) * means).sum(2)
-    return accuracy_in_hindsight(cosines[batch.target == 0], cosines[batch.target == STRANGER])
+    yes, no = (np.sort(cosines[batch.target == kind]) for kind in (0, STRANGER))
+    accepted, refused = 1 - np.arange(len(yes)) / len(yes), np.searchsorted(no, yes) / len(no)
+    return float((accepted + refused).max() / 2)
 
 
 def hilliard_default() -> Json:
     """Table 1's test with the default network, which is trained and calibrated on Caltech-101."""
     birds = Embedder(load_backbone("dinov2_small")).examples(common.splits_of("cub200")["all"])
     objects = common.splits_of("caltech101")["all"]
-    networks = _networks("hilliard_default", objects)
+    networks = _networks("hilliard_default", objects, backbone="dinov2_small")
     return {
         "rows": {
             "Default": _row(networks, birds, objects),

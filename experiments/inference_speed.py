@@ -14,6 +14,7 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
+from dynfew.metric.groups import unit
 
 import dynfew
 from dynfew.backbones.embedder import Embedder
@@ -22,8 +23,7 @@ from dynfew.data import images
 from dynfew.data.examples import Examples
 from dynfew.data.folders import ImageSet
 from dynfew.evaluation.episodes import Evaluator, unequal_episodes
-from dynfew.evaluation.metrics import mean_and_interval
-from dynfew.metric.groups import unit
+from dynfew.evaluation.measures import mean_and_interval
 from dynfew.model.network import Network
 from dynfew.runtime import fast_dtype, tf
 from dynfew.storage import Json

@@ -13,7 +13,7 @@ from dynfew.data.examples import Examples, load_pixels
 from dynfew.data.folders import read_classes
 from dynfew.evaluation.benchmark import evaluate
 from dynfew.evaluation.episodes import Evaluator
-from dynfew.evaluation.metrics import mean_and_interval
+from dynfew.evaluation.measures import mean_and_interval
 from dynfew.model.network import Network, open_network
 from dynfew.runtime import tf
 from dynfew.settings import EvaluateSettings, TrainSettings
@@ -64,9 +64,9 @@ def omniglot_n_way() -> Json:
     outcomes = [outcome(run) for run in runs]
     network, for_lake = (open_network(run.workdir, None) for run in runs)
     pixels, embedder = load_pixels(splits["test"], 28), Embedder(network.backbone)
-    turned = [embedder.of_pixels(np.rot90(pixels.rows, turns, (1, 2))) for turns in range(4)]
+    turned = [embedder.vectors(np.rot90(pixels.rows, turns, (1, 2))) for turns in range(4)]
     test = Examples.stacked(pixels.labels * 4, pixels.counts.tolist() * 4, np.concatenate(turned))
-    evaluator = Evaluator(network.head, trained=True)
+    evaluator = Evaluator(network.head)
     figures = {
         f"{ways}-way {shots}-shot": mean_and_interval(
             evaluator.accuracies(test, ways, shots, 5, 1000, 0)
@@ -83,7 +83,7 @@ def _lake_runs(network: Network) -> list[float]:
     root, embedder, found = common.data_root() / "omniglot/all_runs", Embedder(network.backbone), []
     for answers in sorted(root.glob("run*/class_labels.txt")):
         files = [root / name for name in answers.read_text().split()]
-        features = tf.constant(np.array([item.features for item in embedder(files, cached=False)]))
+        features = tf.constant(embedder.examples({"run": files}).rows)
         logits = network.head(features[None, 1::2, None], features[None, ::2], training=False)
         found.append(float(np.mean(np.argmax(logits[0], 1) == np.arange(20))))
     return found

@@ -14,19 +14,25 @@ from dynfew.backbones.registry import load_backbone
 from dynfew.data.examples import Examples
 from dynfew.model.comparators import BiAttention
 from dynfew.model.encoders import Relational
-from dynfew.model.head import Classes, Head
+from dynfew.model.heads import PaperHead
 from dynfew.model.network import Network
 from dynfew.runtime import tf
 from dynfew.settings import Architecture, TrainSettings
 from dynfew.storage import Json
-from dynfew.training.episodic import EpisodicJob, episode_loss
+from dynfew.training.episodic import EpisodicJob
+from dynfew.training.losses import episode_loss
 from experiments import common
 from experiments.literal import algorithm_1, bi_attention_with_copies
 from experiments.timing import in_new_process, peak_megabytes, seconds
 
 _BATCH, _SIZE = 128, 2048
 _SETTINGS = TrainSettings(
-    comparator="mlp", residual=False, ways=1, shots=tuple(range(1, 21)), optimizer="momentum"
+    freeze_backbone=True,
+    comparator="mlp",
+    residual=False,
+    ways=1,
+    shots=tuple(range(1, 21)),
+    optimizer="momentum",
 )
 
 
@@ -43,7 +49,7 @@ class _PaddedJob(EpisodicJob):
     def loss(self, *batch: tf.Tensor) -> tf.Tensor:
         support, query, target, count = batch
         head = self._network.head
-        classes = Classes(*(part[:, None] for part in head.encode(support[:, 0], count)))
+        classes = tf.nest.map_structure(lambda x: x[:, None], head.encode(support[:, 0], count))
         return episode_loss(head.logits(query, classes, True), target, _SETTINGS)
 
 
@@ -51,7 +57,7 @@ def _job(kind: type[EpisodicJob] = EpisodicJob, literal: bool = False) -> Episod
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(6000, _SIZE)).astype(np.float32)
     table = Examples.stacked([*map(str, range(200))], [30] * 200, rows)
-    head = Head((1, 1, _SIZE), _SETTINGS.architecture)
+    head = PaperHead((1, 1, _SIZE), _SETTINGS.architecture)
     if literal:
         head.encoder = _Literal(_SIZE, _SETTINGS.architecture, rng)
     return kind(

@@ -9,7 +9,9 @@ import numpy as np
 from PIL import Image
 
 from dynfew.data.examples import Examples
-from dynfew.metric.groups import Groups, unit
+from dynfew.features import Features
+from dynfew.model.heads import PaperHead, ResidualHead
+from dynfew.scoring.arrays import unit
 
 TINY = {
     "backbone": "conv4",
@@ -45,18 +47,31 @@ def write_classes(root, sizes, first_kind=0, first_variant=0):
 
 
 def clusters(counts, size=32, noise=1.0, seed=0, draw=0):
-    """Unit-length features around class centres, with a shared offset and nuisance directions."""
+    """Unit-length rows around class centres, with an offset and nuisances, and their classes."""
     world, rng = np.random.default_rng(seed), np.random.default_rng([seed, draw + 1])
     offset, nuisance = world.normal(size=size), world.normal(size=(3, size))
     centres = np.repeat(world.normal(size=(len(counts), size)), counts, 0)
     rows = offset + centres + noise * rng.normal(size=centres.shape)
     rows += noise * 0.6 * rng.normal(size=(len(rows), 3)) @ nuisance
-    return Groups(unit(rows).astype(np.float32), np.array(counts))
+    return unit(rows).astype(np.float32), np.repeat(np.arange(len(counts)), counts)
+
+
+def with_patches(counts, size=32, noise=1.0, seed=0, draw=0):
+    """Each class has nine patches of its own, which every image shows in another order."""
+    rows, owners = clusters(counts, size, noise, seed, draw)
+    world, rng = np.random.default_rng([seed, 7, 7]), np.random.default_rng([seed, draw, 9])
+    places = np.argsort(rng.random((len(rows), 9)))
+    patches = world.normal(size=(len(counts), 9, 15))[owners[:, None], places]
+    return Features(rows, patches + noise * 0.7 * rng.normal(size=patches.shape)).compact(), owners
 
 
 def feature_table(counts, **options):
     labels = [f"class {index}" for index in range(len(counts))]
-    return Examples.stacked(labels, counts, clusters(counts, **options).rows)
+    return Examples.stacked(labels, counts, clusters(counts, **options)[0])
+
+
+def head_of(shape, architecture):
+    return (ResidualHead if architecture.residual else PaperHead)(shape, architecture)
 
 
 def shake(module, seed=0):

@@ -26,13 +26,18 @@ def test_help_does_not_wait_for_tensorflow(name):
     assert done.stdout.startswith(f"usage: dynfew {name}") and "--flagfile" in done.stdout
 
 
-def test_list_and_remove_do_not_load_tensorflow(gallery):
+def test_editing_a_gallery_does_not_load_tensorflow(gallery):
     def run(*words):
         return run_python(WITHOUT_TENSORFLOW, "dynfew", *words, f"--gallery={gallery.path}").stdout
 
     examples = json.loads(run("list", "--label=10", "--format=json"))["examples"]
+    assert run("relabel", "--label=d", "--to=e") == "6 relabelled\n"
     assert run("remove", "--label=10", examples[0]["id"]) == "1 removed\n"
-    assert json.loads(run("list", "--format=json")) == {"classes": CLASSES | {"10": 2}}
+    changes = json.loads(run("history", "--format=json"))["changes"]
+    assert [change["action"] for change in changes] == ["enroll", "relabel", "remove"]
+    assert run("undo").endswith("moved 6 from 'd' to 'e'\n")
+    listed = json.loads(run("list", "--format=json"))
+    assert (listed["classes"], listed["backbone"]) == (CLASSES | {"10": 2}, "conv4")
     assert gallery.predict(picture(1, 90))[0].label == "10"
 
 
@@ -58,6 +63,7 @@ def test_predict_names_a_bad_file_goes_on_and_makes_no_other_noise(enrolled, tmp
         "known",
         "known_probability",
         "top",
+        "nearest",
         "match_probability",
     }
     assert (good["path"], good["label"], len(good["top"])) == (
@@ -110,7 +116,7 @@ def test_evaluate_prints_json_and_warns_of_training_classes(cli, model, training
         (w, n, 20) for w in (1, 3) for n in (1, 2)
     ]
     assert all(0.7 < r["accuracy"] <= 1 and 0 <= r["ci95"] < 0.2 for r in results)
-    assert "trained on 20 of these classes" in done.err
+    assert "trained on 20 of these" in done.err and "validated on 4 of these" in done.err
     [unequal] = json.loads(
         cli(*words, "--unequal", "--ways=5", "--shots=1-20", "--episodes=3").out
     )["results"]
@@ -141,6 +147,10 @@ MISTAKES = [
     ("predict --gallery={tmp}/g {photos}", "no gallery"),
     ("predict --gallery={gallery} --label=z {photos}", "no class 'z'"),
     ("predict --gallery={gallery} --report={gallery} {photos}", ".html"),
+    ("relabel --gallery={gallery} --label=z --to=d", "no class 'z'"),
+    ("relabel --gallery={gallery} --label=d --to=e 9999", "no example with the id 9999"),
+    ("undo --gallery={tmp}/g", "no gallery"),
+    ("remove --gallery={gallery}", "--label or --unlabelled"),
     ("remove --gallery={gallery} --label=z", "no class 'z'"),
     ("remove --gallery={gallery} --label=d one", "is a number"),
 ]
@@ -186,4 +196,4 @@ def test_the_demo_runs_end_to_end_without_noise(tmp_path):
 def test_a_tilde_in_a_flag_is_the_home_folder(cli, gallery, monkeypatch):
     monkeypatch.setenv("HOME", str(gallery.path.parent))
     done = cli("list", f"--gallery=~/{gallery.path.name}", "--format=json")
-    assert json.loads(done.out) == {"classes": CLASSES}
+    assert json.loads(done.out)["classes"] == CLASSES

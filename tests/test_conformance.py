@@ -10,8 +10,7 @@ import pytest
 from dynfew.backbones.registry import load_backbone
 from dynfew.model.comparators import COMPARATORS
 from dynfew.model.encoders import ENCODERS
-from dynfew.model.head import Head
-from dynfew.model.network import Network
+from dynfew.model.network import Network, new_head
 from dynfew.runtime import tf
 from dynfew.settings import Architecture
 from tests.cpp_runtime import running
@@ -29,7 +28,7 @@ every_head = pytest.mark.parametrize("kind", ALL, ids=lambda kind: "-".join(map(
 def network(kind):
     backbone = load_backbone("conv4", width=1 / 16)
     architecture = Architecture(encoder=kind[0], comparator=kind[1], residual=kind[2], hidden=8)
-    return Network(backbone, shake(Head(backbone.feature_shape, architecture)))
+    return Network(backbone, shake(new_head(backbone, architecture)), ("any",))
 
 
 def logits(head, support=SUPPORT, query=QUERY):
@@ -66,9 +65,8 @@ def test_padding_changes_nothing(kind):
     padded[0, 1:] = padded[1, 3:] = np.nan
     together = head.encode(tf.constant(padded), tf.constant([1, 3, 4]))
     for row, count in enumerate([1, 3, 4]):
-        for found, alone in zip(
-            together, head.encode(tf.constant(padded[row : row + 1, :count])), strict=True
-        ):
+        single = head.encode(tf.constant(padded[row : row + 1, :count]))
+        for found, alone in zip(*map(tf.nest.flatten, (together, single)), strict=True):
             close(found[row], alone[0])
 
 

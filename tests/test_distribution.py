@@ -1,3 +1,4 @@
+import dataclasses
 import shutil
 import subprocess
 import sys
@@ -9,26 +10,35 @@ import pytest
 import dynfew
 from dynfew.backbones.registry import load_backbone
 from dynfew.data.examples import Examples
-from dynfew.model.head import Head
-from dynfew.model.network import Network
+from dynfew.model.network import Network, new_head
 from dynfew.runtime import tf
 from dynfew.settings import TrainSettings
 from dynfew.training.distribution import choose_strategy
 from dynfew.training.episodic import EpisodicJob
 from tests.helpers import TINY, feature_table, picture, same_weights
 
-FEATURES = feature_table([5] * 8, size=16)
+FEATURES = dataclasses.replace(
+    feature_table([5] * 8, size=16),
+    patches=np.random.default_rng(0).integers(-127, 127, (40, 4, 3), np.int8),
+)
 PIXELS = Examples.stacked(
     [*"abcd"], [5] * 4, np.array([picture(i // 5, i, (28, 28)) for i in range(20)])
 )
 
 
 def after_two_steps(table, distribute="auto", **options):
-    settings = TrainSettings(shots=[2], hidden=8, batch_size=4, optimizer="momentum", **options)
+    settings = TrainSettings(
+        freeze_backbone=table is not PIXELS,
+        shots=[2],
+        hidden=8,
+        batch_size=4,
+        optimizer="momentum",
+        **options,
+    )
     strategy = choose_strategy(distribute)
     with strategy.scope():
         backbone = load_backbone("conv4", width=1 / 16)
-        network = Network(backbone, Head(backbone.feature_shape, settings.architecture))
+        network = Network(backbone, new_head(backbone, settings.architecture))
     job = EpisodicJob(network, table, table, settings, strategy)
     losses = [float(job.step(tf.constant(0.0), tf.constant(0.01), b)) for b in job.batches(0, 2)]
     return network.get_weights() | {"losses": np.array(losses)}, network

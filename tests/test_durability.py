@@ -1,8 +1,10 @@
 """Kills, full disks and concurrent runs."""
 
+import functools
 import shutil
 import signal
 import sqlite3
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,19 +14,19 @@ from dynfew import DynfewError, Gallery
 from dynfew.backbones.cache import FeatureCache
 from dynfew.backbones.embedder import Embedder
 from dynfew.backbones.registry import load_backbone
-from dynfew.gallery import enrolment
+from dynfew.features import Features
+from dynfew.gallery import contents, store
 from dynfew.storage import cache_dir
 from tests.conftest import CLASSES
-from tests.helpers import picture, run_python
+from tests.helpers import command_line, picture, run_python
 
 KILLED_IN_THE_TRANSACTION = """
-import os, sys, numpy as np
+import os, sys
 from pathlib import Path
 from dynfew.gallery.store import transaction
 with transaction(Path(sys.argv[1]), write=True, create=True) as store:
-    for index in range(200):  # More than SQLite's cache holds, so that pages reach the file.
-        store.add(str(index), "new", None, np.zeros(10_000), b"")
-    store.mark_stale()
+    store.run("UPDATE examples SET label = 'lost'")
+    store.put_archive("fit", bytes(9_000_000))  # More than SQLite's cache, so it reaches the file.
     os.kill(os.getpid(), 9)
 """
 
@@ -61,7 +63,7 @@ def test_a_full_disk_leaves_the_old_state(gallery, monkeypatch):
 
 
 def test_a_failed_fit_takes_its_examples_with_it(gallery, monkeypatch):
-    monkeypatch.setattr(enrolment, "refit", lambda *_: 1 / 0)
+    monkeypatch.setattr(contents, "fit", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         gallery.enroll(picture(9, 0), "new")
     assert gallery.classes() == CLASSES
@@ -92,7 +94,7 @@ def test_the_cache_embeds_an_image_once_for_each_backbone_and_precision(
         passes.clear()
         embedder = Embedder(load_backbone("conv4", width=0.1, **options), exact=exact)
         [item] = embedder([path], cached=True)
-        assert np.isfinite(item.features).all()
+        assert np.isfinite(item.features.vector).all()
         return bool(passes)
 
     assert embeds(photos / "d/0.png") and not embeds(copy)
@@ -108,5 +110,26 @@ def test_a_cache_that_cannot_be_written_is_only_a_miss(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("DYNFEW_CACHE", str(tmp_path / "file"))
     cache = FeatureCache("backbone", "exact")
-    cache.put("abcd", np.ones(3))
+    cache.put("abcd", Features(np.ones(3), np.ones((1, 2), np.int8)))
     assert cache.get("abcd") is None
+
+
+def test_a_fit_may_exceed_the_limit_on_one_value(gallery, monkeypatch):
+    monkeypatch.setattr(store, "_PART_BYTES", 1000)
+    gallery.enroll(picture(9, 0), "new")
+    with store.transaction(gallery.path) as opened:
+        assert opened.value("SELECT max(length(data)) FROM archives WHERE name = 'fit'") == 1000
+    monkeypatch.setattr(contents, "fit", None)
+    assert Gallery(gallery.path).predict(picture(9, 0))[0].label == "new"
+
+
+def test_a_locked_gallery_says_so_and_obeys_ctrl_c(gallery):
+    with store.transaction(gallery.path, write=True):
+        command = command_line("relabel", f"--gallery={gallery.path}", "--label=d", "--to=x")
+        # A test run in the background would pass on its deafness to the signal.
+        hearing = functools.partial(signal.signal, signal.SIGINT, signal.default_int_handler)
+        with subprocess.Popen(command, stderr=subprocess.PIPE, preexec_fn=hearing) as waiting:
+            assert b"another process is using" in waiting.stderr.readline()
+            waiting.send_signal(signal.SIGINT)
+            assert waiting.wait(30) == 130
+    assert gallery.classes() == CLASSES

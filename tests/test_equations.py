@@ -7,10 +7,10 @@ import pytest
 
 from dynfew.model import comparators
 from dynfew.model.encoders import ENCODERS
-from dynfew.model.head import Head
+from dynfew.model.heads import ResidualHead
 from dynfew.runtime import tf
 from dynfew.settings import Architecture, TrainSettings
-from dynfew.training.episodic import episode_loss
+from dynfew.training.losses import episode_loss
 from experiments.literal import algorithm_1, bi_attention_with_copies
 from tests.helpers import shake
 
@@ -165,17 +165,17 @@ def test_relation_net_convolves_the_stacked_maps():
 
 
 @pytest.mark.parametrize("comparator", comparators.COMPARATORS)
-def test_an_untrained_residual_head_is_cosine_to_the_class_mean(comparator):
-    head = Head((1, 1, 6), Architecture(comparator=comparator))
+def test_an_untrained_residual_head_follows_cosine_to_the_class_mean(comparator):
+    head = ResidualHead((1, 1, 6), Architecture(comparator=comparator))
     support, queries = random(2, 3, 6), random(4, 6)
 
     def unit(x):
         return x / np.linalg.norm(x, axis=-1, keepdims=True)
 
     cosine = unit(queries) @ unit(unit(support).mean(1)).T
-    close(
-        head(tf.constant(support[None]), tf.constant(queries[None]), False)[0], 15 * (cosine - 0.45)
-    )
+    logits = head(tf.constant(support[None]), tf.constant(queries[None]), False)[0].numpy()
+    likeness = logits / 15 + 0.45
+    close(likeness / np.sqrt(1 / 3 + 2 / 3 * likeness), cosine)
 
 
 def test_ke_eq_7_and_8_and_the_yes_no_loss():

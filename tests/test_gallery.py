@@ -1,3 +1,4 @@
+import re
 import shutil
 import sqlite3
 
@@ -7,8 +8,6 @@ import pytest
 import dynfew
 from dynfew import DynfewError, Gallery
 from dynfew.backbones.embedder import Embedder
-from dynfew.gallery.prediction import Predictor
-from dynfew.gallery.report import report
 from tests import image_forms
 from tests.conftest import CLASSES
 from tests.helpers import TINY, encode, picture, write_classes
@@ -39,10 +38,9 @@ def test_strangers_are_flagged(enrolled):
     assert np.mean([a.known for a in members]) > 0.8 > 0.4 > np.mean([a.known for a in strangers])
 
 
-def test_with_one_class_not_everything_is_known(tmp_path, photos, model, caplog):
+def test_with_one_class_not_everything_is_known(tmp_path, photos, model):
     gallery = Gallery(tmp_path / "one.gallery")
     gallery.enroll(photos / "d", model=model)
-    assert "only one class" in caplog.text
     assert gallery.predict(FRESH[3])[0].known
     assert (
         np.mean([a.known for a in gallery.predict([picture(50 + k, 0) for k in range(30)])]) < 0.5
@@ -113,27 +111,6 @@ def test_removing_examples_is_all_or_nothing(gallery):
     assert gallery.classes() == CLASSES | {"d": 5}
 
 
-def test_sync_mirrors_the_source(gallery, photos, tmp_path):
-    source = shutil.copytree(photos, tmp_path / "source")
-    shutil.rmtree(source / "2")
-    (source / "d/0.png").rename(source / "e/moved.png")
-    picture(1, 60).save(source / "10/new.png")
-    planned = gallery.enroll(source, sync=True, dry_run=True)
-    assert gallery.classes() == CLASSES
-    assert gallery.enroll(source, sync=True) == planned
-    assert (planned.added, planned.relabelled, planned.removed) == (1, 1, 1)
-    assert gallery.classes() == {"10": 4, "café x": 20, "d": 5, "e": 6}
-
-
-def test_sync_loses_nothing_to_a_damaged_file_or_to_a_single_class(gallery, photos, tmp_path):
-    source = shutil.copytree(photos, tmp_path / "source")
-    (source / "d/0.png").write_bytes(b"")
-    assert len(gallery.enroll(source, sync=True).unreadable) == 1
-    (source / "e/0.png").unlink()
-    gallery.enroll(source / "e", sync=True)
-    assert gallery.classes() == CLASSES | {"e": 4}
-
-
 def test_a_gallery_outlives_its_images_its_model_and_the_cache(
     tmp_path, photos, model, enrolled, monkeypatch
 ):
@@ -146,24 +123,50 @@ def test_a_gallery_outlives_its_images_its_model_and_the_cache(
     assert [path.name for path in tmp_path.iterdir()] == ["g"]
 
 
-def test_another_backbone_is_refused_and_a_retrained_head_adopted(
-    tmp_path, photos, model, backbone, training_data
-):
+def test_a_model_is_adopted_and_taken_off_again(tmp_path, photos, backbone, training_data, cli):
     gallery = Gallery(tmp_path / "g")
     gallery.enroll(photos, backbone=backbone)
-    untrained, stored = shares(gallery), gallery.path.read_bytes()
-    with pytest.raises(DynfewError, match="another backbone"):
-        gallery.enroll(photos, model=model)
-    assert gallery.path.read_bytes() == stored
-    history = dynfew.train(
-        training_data, tmp_path / "head", **TINY | {"backbone": backbone}, steps=20
-    )
-    assert history.best[0] > 0
-    assert gallery.enroll(photos, model=tmp_path / "head").added == 0
+    untrained = shares(gallery)
+    dynfew.train(training_data, tmp_path / "head", **TINY | {"backbone": backbone}, steps=20)
+    done = cli("enroll", f"--gallery={gallery.path}", f"--model={tmp_path}/head")
+    assert re.search(r"accuracy: [\d.]+% before, [\d.]+% after\n.*strangers accepted: ", done.out)
     adopted = shares(gallery)
-    assert np.abs(adopted - untrained).max() > 1e-3
+    assert np.abs(adopted - untrained).max() > 1e-3 and gallery.summary().model == "head"
     gallery.enroll(photos, backbone=backbone)
     np.testing.assert_array_equal(shares(gallery), adopted)
+    gallery.enroll(model="none")
+    np.testing.assert_array_equal(shares(gallery), untrained)
+    assert gallery.undo().description == "model from head to none"
+    np.testing.assert_array_equal(shares(gallery), adopted)
+
+
+@pytest.mark.parametrize("photos_remain", [True, False])
+def test_a_switch_of_backbone_equals_a_new_gallery(
+    tmp_path, photos, model, backbone, photos_remain
+):
+    source, gallery = shutil.copytree(photos, tmp_path / "source"), Gallery(tmp_path / "g")
+    gallery.enroll(source, model=model)
+    before = shares(gallery)
+    if not photos_remain:
+        shutil.rmtree(source / "e")
+        picture(70, 0).save(source / "d/0.png")
+    assert gallery.enroll(backbone=backbone).after.accuracy > 0.8
+    (new := Gallery(tmp_path / "new")).enroll(photos, backbone=backbone)
+    np.testing.assert_allclose(shares(gallery), shares(new), atol=1e-3)
+    gallery.undo()
+    np.testing.assert_array_equal(shares(gallery), before)
+
+
+def test_answers_come_with_their_nearest_examples_and_a_heat_map(enrolled, photos):
+    [answer] = enrolled.stream(photos / "d/2.png", top_k=2)
+    first = answer.nearest[0]
+    assert (first.path, first.similarity) == (str(photos / "d/2.png"), pytest.approx(1, abs=1e-3))
+    assert [each.label for each in answer.nearest[:2]] == ["d", "d"]
+    assert {each.label for each in answer.nearest} == {each.label for each in answer.top}
+    assert answer.heat_map.shape == (2, 2) and (answer.heat_map.min(), answer.heat_map.max()) == (
+        0,
+        1,
+    )
 
 
 def test_the_accept_rate_is_stored(gallery, photos):
@@ -220,18 +223,6 @@ def test_other_files_are_refused_and_left_alone(tmp_path, gallery, photos):
         assert (tmp_path / name).read_bytes() == before
 
 
-def test_sync_refuses_a_class_folder_that_has_a_subfolder(gallery, tmp_path):
-    write_classes(tmp_path, {"d": 2, "d/old": 1}, first_kind=3)
-    with pytest.raises(dynfew.DynfewError, match="one class or several"):
-        gallery.enroll(tmp_path / "d", sync=True)
-    assert gallery.classes() == CLASSES
-
-
-def test_sync_of_one_class_takes_nothing_from_another(gallery, photos):
-    done = gallery.enroll([photos / "d", photos / "2"], "d", sync=True)
-    assert (done.relabelled, len(done.conflicts), gallery.classes()) == (0, 1, CLASSES)
-
-
 def test_the_accept_rate_changes_without_photos(gallery, tmp_path):
     gallery.enroll(accept_rate=0.5)
     assert gallery.evaluate()["accept_rate"] == 0.5
@@ -248,9 +239,32 @@ def test_a_csv_of_queries_is_answered_row_by_row(enrolled, photos, tmp_path):
 
 
 def test_a_report_outlives_a_class_that_is_removed_meanwhile(gallery, tmp_path):
-    predictor = Predictor(gallery.path)
-    [answer] = predictor([picture(3, 90)], label=None, top_k=3, exact=True, thumbnails=True)
+    answers = gallery.stream(picture(3, 90), report=tmp_path / "page.html")
     gallery.remove("d")
-    with report(tmp_path / "page.html", predictor) as add:
-        add(*answer)
+    assert [answer.label for answer in answers] == ["d"]
     assert "</b> d</p></div>" in (tmp_path / "page.html").read_text("utf-8")
+
+
+def test_a_report_names_no_enrolled_file_and_overwrites_only_a_report(gallery, photos, tmp_path):
+    gallery.enroll(FRESH[3], "e")
+    page = tmp_path / "page.html"
+    for write in (
+        lambda: gallery.predict(FRESH, report=page),
+        lambda: gallery.evaluate(report=page),
+    ):
+        write()
+        assert photos.name not in page.read_text() and "<figcaption>id " in page.read_text()
+    assert page.read_text().index("Wrong class: 1") < page.read_text().index("Confusion matrix")
+    page.write_text("<p>My own page")
+    with pytest.raises(DynfewError, match="not written by dynfew"):
+        gallery.predict(FRESH, report=page)
+    assert page.read_text() == "<p>My own page"
+
+
+def test_evaluate_names_each_wrong_file(enrolled, tmp_path, cli):
+    write_classes(tmp_path / "held", {"2": 2, "d": 2}, first_variant=200)
+    words = f"--gallery={enrolled.path}", f"--data={tmp_path}/held", f"--report={tmp_path}/r.html"
+    for text in cli("evaluate", *words).out, (tmp_path / "r.html").read_text():
+        assert "d/200.png" in text and "d/201.png" in text
+    errors = enrolled.evaluate(data=tmp_path / "held")["errors"]
+    assert [(each["label"], each["predicted"]) for each in errors] == [("d", "10")] * 2

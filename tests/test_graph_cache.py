@@ -5,18 +5,18 @@ import pytest
 
 from dynfew import DynfewError
 from dynfew.backbones.registry import load_backbone
-from dynfew.model.classifier import Enroller
 from dynfew.model.graph_cache import GraphCache
-from dynfew.model.head import Head
+from dynfew.model.heads import TYPICAL_SCALE
 from dynfew.model.network import Network
+from dynfew.model.trained import TrainedHead
 from dynfew.runtime import tf
 from dynfew.settings import Architecture, TrainSettings
 from dynfew.training.episodic import EpisodicJob
-from tests.helpers import clusters, feature_table, shake
+from tests.helpers import clusters, feature_table, head_of, shake
 
 
 def counting_cache():
-    head, traces = shake(Head((1, 1, 8), Architecture(hidden=8))), []
+    head, traces = shake(head_of((1, 1, 8), Architecture(hidden=8))), []
 
     def score(support, query):
         traces.append(support.shape[2])
@@ -55,8 +55,8 @@ def test_threads_share_one_trace_for_each_count():
 
 
 def trained(steps, **settings):
-    settings = TrainSettings(hidden=8, ways=4, learning_rate=0.01, **settings)
-    head, table = Head((1, 1, 32), settings.architecture), feature_table([3, 6, 6, 9, 40, 41])
+    settings = TrainSettings(freeze_backbone=True, hidden=8, ways=4, learning_rate=0.01, **settings)
+    head, table = head_of((1, 1, 32), settings.architecture), feature_table([3, 6, 6, 9, 40, 41])
     job = EpisodicJob(
         Network(load_backbone("conv4"), head), table, table, settings, tf.distribute.get_strategy()
     )
@@ -72,7 +72,7 @@ def trained(steps, **settings):
 def test_every_weight_moves_and_other_counts_feel_it(comparator, residual):
     job, before, after = trained(4, shots=[2], comparator=comparator, residual=residual)
     still = {name for name, weight in before[0].items() if np.array_equal(weight, after[0][name])}
-    assert still == {"centre", "spread", "domain/centre"}
+    assert still == {"centre", "spread", *["domain/centre"] * residual}
     assert np.abs(after[1] - before[1]).min() > 0  # at 7 examples, after steps at 2
     assert len(job.graphs) == 1
 
@@ -84,11 +84,12 @@ def test_training_traces_once_for_each_count_though_the_ways_vary():
 
 
 def test_many_classes_of_unequal_size_are_each_scored_as_if_alone():
-    head = shake(Head((1, 1, 32), Architecture(hidden=8)))
-    examples, queries = clusters([1, 3, 2] * 200), clusters([30], draw=1).rows
-    found = Enroller(head, trained=True).correction(queries, examples)
-    assert found.shape == (30, 600)
+    head = shake(head_of((1, 1, 32), Architecture(hidden=8)))
+    (rows, owners), (queries, _) = clusters([1, 3, 2] * 200), clusters([30], draw=1)
+    lent = TrainedHead(head)
+    found = lent.correction(queries, lent.encode(rows, owners))
+    assert found.shape == (30, 600) and len(lent.graphs) == 3
     for index in (0, 199, 200, 401, 599):
-        keys = head.encode(tf.constant(examples.rows[examples.owners == index][None])).keys
-        alone = head.correction(tf.constant(queries[None]), keys[None], training=False)
-        np.testing.assert_allclose(found[:, index] * Head.TYPICAL_SCALE, alone[0, :, 0], atol=1e-4)
+        learned = head.encode(tf.constant(rows[owners == index][None])).learned
+        alone = head.correction(tf.constant(queries[None]), [x[None] for x in learned], False)
+        np.testing.assert_allclose(found[:, index] * TYPICAL_SCALE, alone[0, :, 0], atol=1e-4)

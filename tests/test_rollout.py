@@ -1,7 +1,9 @@
 """How exports reach a server."""
 
+import dataclasses
 import json
 import re
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -13,8 +15,7 @@ from tensorflow_serving.config import model_server_config_pb2
 
 import dynfew
 from dynfew.backbones.registry import load_backbone
-from dynfew.model.head import Head
-from dynfew.model.network import Network
+from dynfew.model.network import Network, new_head
 from dynfew.serving import checks, export
 from dynfew.serving.signatures import Servable
 from dynfew.settings import Architecture
@@ -35,11 +36,11 @@ def test_versions_published_at_once_take_the_next_numbers(tmp_path):
 
 
 def test_an_export_that_disagrees_is_never_visible_to_a_server(model, tmp_path, monkeypatch):
-    def check(servable, signatures, requests):
+    def check(servable, *signatures_and_requests):
         # All is written by now, so this is what a kill would leave.
         assert [path.name.isdigit() for path in tmp_path.iterdir()] == [False]
         servable.network.backbone.blocks[-1].norm.offset.assign_add([1.0] * 16)
-        checks.check(servable, signatures, requests)
+        checks.check(servable, *signatures_and_requests)
 
     monkeypatch.setattr(export, "check", check)
     with pytest.raises(dynfew.DynfewError, match="disagrees with the live model"):
@@ -49,7 +50,7 @@ def test_an_export_that_disagrees_is_never_visible_to_a_server(model, tmp_path, 
 
 def test_twenty_shot_signatures_add_at_most_a_tenth(tmp_path):
     backbone = load_backbone("conv4")
-    network = Network(backbone, Head(backbone.feature_shape, Architecture()))
+    network = Network(backbone, new_head(backbone, Architecture()))
     paths = [export.export(Servable(network), tmp_path, range(1, last + 1)) for last in (1, 20)]
     one, twenty = (
         sum(file.stat().st_size for file in path.rglob("*") if file.is_file()) for path in paths
@@ -100,3 +101,13 @@ def test_the_model_repository_is_ready_to_serve():
     assert all(
         (REPOSITORY / name).is_file() for name in re.findall(r"_file=/models/(\S+)", compose)
     )
+
+
+def test_a_base_path_keeps_its_kind_and_no_export_names_a_local_folder(model, gallery, tmp_path):
+    shutil.copytree(Path(__file__).parent / "stored/1/export", tmp_path / "base/1")
+    with pytest.raises(dynfew.DynfewError, match="serves a gallery"):
+        dynfew.export(model, tmp_path / "base")
+    assert [path.name for path in (tmp_path / "base").iterdir()] == ["1"]
+    backbone = load_backbone("conv4", width=0.1)
+    backbone.spec = dataclasses.replace(backbone.spec, source="/home/someone/presets/mine")
+    assert export._describe(Servable(Network(backbone)), [])["backbone"] == "mine"

@@ -14,6 +14,7 @@ import dynfew
 from dynfew.data import images
 from dynfew.model.network import open_network
 from dynfew.runtime import tf
+from dynfew.scoring.fitting import Sample
 from dynfew.serving.decoding import decode
 from tests import image_forms, serving_examples
 from tests.conftest import CLASSES
@@ -46,7 +47,7 @@ def either(request):
 @pytest.fixture(scope="module")
 def graph_decoder():
     return tf.function(
-        lambda files: decode(files, 24),
+        lambda files: decode(files, 24, "bicubic"),
         input_signature=[tf.TensorSpec([None], tf.string)],
         autograph=False,
     )
@@ -61,7 +62,9 @@ def close(found, expected, tolerance=1e-4):
 
 
 def test_the_signatures_are_plain_float32_graphs(of_model, of_gallery):
-    shared = {"embed", "serving_default", "shot_any", *(f"shot_{n}" for n in range(1, 6))}
+    compared = {"n_way", *(f"shot_{n}" for n in (1, 2, 3, 4, 5, "any"))}
+    shared = {"embed", "embed_patches", "serving_default"} | compared
+    shared |= {f"patch_{name}" for name in compared}
     assert (set(of_model.signatures), set(of_gallery.signatures)) == (shared, shared | {"verify"})
     for session in (of_model, of_gallery):
         functions = meta_graph(session.export).graph_def.library.function
@@ -164,14 +167,69 @@ def test_a_gallery_answers_as_predict_exact_does(of_gallery, enrolled):
         close(verified["match_probability"][row], expected.match_probability, 0.02)
 
 
-def test_a_gallerys_shot_signatures_use_its_fit(of_gallery, photos):
+def test_shot_signatures_tell_members_from_strangers(either, photos):
     examples = [path.read_bytes() for path in (photos / "10").iterdir()]
-    features = of_gallery("embed", images=examples + FILES)["features"]
-    answer = of_gallery("shot_3", support=[features[:3]] * len(FILES), query=features[3:])
-    verified = of_gallery("verify", images=FILES, label=[b"10"] * len(FILES))
-    close(answer["probability"], verified["match_probability"], 5e-3)
+    embedded = either("embed_patches", images=examples + FILES)
+    vectors, patches = embedded["features"], embedded["patches"]
+    close(vectors, either("embed", images=examples + FILES)["features"])
+    inputs = {"support": [vectors[:3]] * len(FILES), "query": vectors[3:]}
+    more = {"support_patches": [patches[:3]] * len(FILES), "query_patches": patches[3:]}
+    for answer in either("shot_3", **inputs), either("patch_shot_3", **inputs, **more):
+        assert answer["logit"].argmax() == 1
+    assert (either("shot_3", **inputs)["probability"] > 0.5).tolist() == [k == 1 for k in range(6)]
+    for name in ("support", "support_patches"):
+        padded = np.array((inputs | more)[name])
+        more[name] = np.concat([padded, np.full_like(padded, np.nan)], 1)
+    close(either("patch_shot_any", **inputs | more, count=[3] * 6)["logit"], answer["logit"], 1e-3)
+
+
+def test_verify_refuses_a_label_that_is_not_enrolled(of_gallery):
     with pytest.raises(InvalidArgumentError, match="not a class"):
         of_gallery("verify", images=FILES[:1], label=[b"3"])
+
+
+def test_n_way_answers_as_a_gallery_of_its_examples_would(backbone, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr(Sample, "leans_on_patches", True)  # as with a named backbone
+    files = [*photos.glob("2/*"), *photos.glob("10/*"), *photos.glob("d/*")]
+    gallery = dynfew.Gallery(tmp_path / "g")
+    gallery.enroll([photos / name for name in ("2", "10", "d")], backbone=backbone, exact=True)
+    support = [b"padding", *(file.read_bytes() for file in files)]
+    labels = [b"", *(file.parent.name.encode() for file in files)]
+    with serving(
+        dynfew.export(backbone=backbone, output=tmp_path / "export", shots=[1])
+    ) as session:
+        inputs = {"support": [support] * 7, "support_labels": [labels] * 7}
+        answer = session("n_way", **inputs, query=[*FILES, b"not an image"])
+        with pytest.raises(InvalidArgumentError, match="labelled example"):
+            session("n_way", support=[support], support_labels=[[b""] * 11], query=FILES[:1])
+    assert answer["ok"].tolist() == [True] * 6 + [False] and not answer["probabilities"][:, 0].any()
+    for row, expected in enumerate(gallery.predict(FILES, exact=True)):
+        shares = dict(zip(labels, answer["probabilities"][row], strict=True))
+        assert answer["label"][row].decode() == expected.label
+        # The temperatures differ, so only the ratios of the margins can agree.
+        found = np.diff(np.log([shares[each.label.encode()] for each in expected.top]))
+        margins = np.diff(np.log([each.probability for each in expected.top]))
+        close(found / found.sum(), margins / margins.sum(), 0.02)
+
+
+def test_an_empty_batch_gets_an_empty_answer(either):
+    none = np.zeros(0, object)
+    assert either("embed", images=none)["features"].shape == (0, SIZE)
+    assert either("shot_2", support=random(0, 2, SIZE), query=random(0, SIZE))["logit"].shape == (
+        0,
+    )
+    if "verify" in either.signatures:
+        assert either("serving_default", images=none)["top_labels"].shape == (0, len(CLASSES))
+
+
+def test_an_inspection_exports_like_any_gallery(photos, model, tmp_path):
+    gallery = dynfew.Gallery(tmp_path / "g")
+    gallery.enroll(photos / "d", model=model, exact=True)
+    with serving(gallery.export(tmp_path / "export", shots=[1])) as session:
+        served = session("serving_default", images=FILES)
+    expected = gallery.predict(FILES, exact=True)
+    assert served["known"].tolist() == [a.known for a in expected] == [k == 3 for k in range(6)]
+    close(served["known_probability"], [a.known_probability for a in expected], 0.02)
 
 
 def test_unusable_rows_are_flagged_and_the_rest_go_on(of_gallery):
@@ -189,15 +247,17 @@ def test_the_graph_decodes_to_pillows_pixels(graph_decoder, name):
     data = FORMS[name][0]
     pixels, ok = graph_decoder([data])
     assert ok[0]
-    close(pixels[0].numpy().astype(int), images.pixels(images.decode(data), 24), 2)
+    close(pixels[0].numpy().astype(int), images.pixels(images.decode(data), 24, "bicubic"), 2)
 
 
-@pytest.mark.parametrize("size", [(1, 1), (5, 700), (24, 24), (1500, 1100)])
-def test_the_graph_resizes_as_pillow_does(graph_decoder, size):
-    noise = Image.fromarray(np.random.default_rng(0).integers(0, 2, size, np.uint8) * 255)
+@pytest.mark.parametrize("resample", ["bicubic", "bilinear"])
+def test_the_graph_resizes_as_pillow_does(resample):
+    sizes, rng = [(1, 1), (5, 700), (24, 24), (1500, 1100)], np.random.default_rng(0)
+    noises = [Image.fromarray(rng.integers(0, 2, size, np.uint8) * 255) for size in sizes]
+    found, _ = decode(tf.constant([*map(encode, noises)]), 24, resample)
     close(
-        graph_decoder([encode(noise)])[0][0].numpy().astype(int),
-        images.pixels(noise.convert("RGB"), 24),
+        found.numpy().astype(int),
+        [images.pixels(x.convert("RGB"), 24, resample) for x in noises],
         2,
     )
 

@@ -182,3 +182,23 @@ def test_kes_schedule_halves_every_10_epochs_of_100_tasks():
         learning_rate(TrainSettings(schedule="halving"), step) for step in (0, 999, 1000, 11_999)
     ]
     assert rates == [1e-3, 1e-3, 5e-4, 1e-3 / 2**11]
+
+
+def test_weight_decay_follows_its_definitions():
+    for name, expected in (
+        ("adam", 1 - 0.1 * 0.5),
+        ("momentum", 1 - 0.1 * 0.5),
+        ("nesterov", 0.905),
+    ):
+        module = load_backbone("conv4", width=0.05)
+        optimizer = Optimizer(module, TrainSettings(optimizer=name, weight_decay=0.5))
+        before = module.get_weights()
+        optimizer.apply([tf.zeros_like(v) for v in optimizer.targets()], tf.constant(0.0), 0.1)
+        decayed = {k: w * (expected if w.ndim > 1 else 1) for k, w in before.items()}
+        same_weights(module.get_weights(), decayed, 1e-6)
+
+
+def test_training_on_frozen_features_moves_the_attention(tmp_path, training_data, backbone):
+    dynfew.train(training_data, tmp_path, **TINY | {"backbone": backbone}, steps=6)
+    weights = storage.unpack(tmp_path / "checkpoint.npz")[1]
+    assert all(weights[f"trained/attention/{name}"].all() for name in ("places", "projection"))

@@ -1,32 +1,37 @@
 """`dynfew.Gallery`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dynfew.api.networks import PathLike
+from dynfew.backbones import cache
+from dynfew.data import sources
 from dynfew.data.folders import as_label, read_classes
-from dynfew.data.sources import Images, labelled, unlabelled
+from dynfew.data.sources import Images, Offer
 from dynfew.errors import DynfewError
+from dynfew.gallery import history
 from dynfew.gallery.answers import Prediction
-from dynfew.gallery.changes import Enrolment, Offer
-from dynfew.gallery.store import Example, transaction
+from dynfew.gallery.records import UNLABELLED, Change, EnrolResult, Example, Summary
+from dynfew.gallery.store import transaction
 from dynfew.settings import DEFAULT_SHOTS
 from dynfew.storage import Json
 
 if TYPE_CHECKING:
+    from dynfew.gallery.engine import Engine
     from dynfew.gallery.prediction import Predictor
 
 
 class Gallery:
     """Enrolled classes in one file, which the first `enroll` creates.
 
-    Wherever images are taken, give one or several of: a file, a folder, a CSV, encoded bytes, an
-    array [H, W, C] or a PIL image.
+    Wherever images are taken, give one or several of: a file, a folder, a label file, encoded
+    bytes, an array [H, W, C] or a PIL image.
     """
 
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
+        self._engine: Engine | None = None
         self._loaded: Predictor | None = None
 
     def enroll(
@@ -37,48 +42,84 @@ class Gallery:
         model: PathLike | None = None,
         backbone: str | None = None,
         sync: bool = False,
+        force: bool = False,
+        unlabelled: Images | None = None,
         accept_rate: float | None = None,
         exact: bool = False,
         dry_run: bool = False,
-    ) -> Enrolment:
-        """Adds images under `label`, or under the labels that their folders or CSV give them.
+        fit: bool = True,
+    ) -> EnrolResult:
+        """Adds images under `label`, or under the labels that their folders or file give them.
 
-        `sync` also drops and relabels examples, so that the gallery mirrors `images`; if those
-        are single classes, other classes stay. `accept_rate` is the share of true members that
-        should count as known: 0.95 until it is set. It and `model` can be changed without images.
+        `sync` also drops and relabels examples, so that the gallery mirrors `images`; dropping
+        a whole class or half of all examples needs `force`. `unlabelled` photos improve the fit.
+        `accept_rate` is the share of true members that should count as known: 0.95 until it is
+        set. `model="none"` takes a model off. Without `fit`, the next answer does the fitting.
         """
         if accept_rate is not None and not 0 < accept_rate < 1:
             raise DynfewError(f"accept_rate must be between 0 and 1, not {accept_rate}")
-        pairs, whole = labelled(images, label, strict=sync)
-        if not pairs:
-            if sync or (model is None and accept_rate is None):
+        given = [s for s in sources.labelled(images, label, strict=sync) if s.offers]
+        loose = [] if unlabelled is None else sources.unlabelled(unlabelled)
+        if not given:
+            if sync or not (loose or any(x is not None for x in (model, backbone, accept_rate))):
                 raise DynfewError("there are no images to enrol")
             self.classes()  # Refuses a gallery that does not exist.
-        from dynfew.gallery.enrolment import enroll
+        from dynfew.gallery.enrolment import Enrolment, Request
 
-        return enroll(
-            self.path,
-            [Offer(*pair, position) for position, pair in enumerate(pairs)],
+        request = Request(
+            sources=given,
+            pile=[Offer(UNLABELLED, image, position) for position, image in enumerate(loose)],
             model=model,
             backbone=backbone,
-            sync=sync,
-            only=None if whole else frozenset(label for label, _ in pairs),
             accept_rate=accept_rate,
+            sync=sync,
+            force=force,
             exact=exact,
             dry_run=dry_run,
+            fit=fit,
         )
+        enrolment = Enrolment(self.path, request, self._engine)
+        result = enrolment.run()
+        self._engine = enrolment.engine
+        return result
 
     def predict(
-        self, images: Images, label: str | None = None, *, top_k: int = 5, exact: bool = False
+        self,
+        images: Images,
+        label: str | None = None,
+        *,
+        top_k: int = 5,
+        exact: bool = False,
+        report: PathLike | None = None,
     ) -> list[Prediction]:
         """One answer for each image, in order. `label` also asks "is this a `label`?".
 
-        `exact` turns off the fast paths, and computes as an export does.
+        `exact` turns off the fast paths, and computes as an export does. `report` is an HTML
+        page to write.
         """
-        sources = unlabelled(images)
-        asked = None if label is None else as_label(label)
-        answers = self._predictor()(sources, label=asked, top_k=top_k, exact=exact)
-        return [prediction for prediction, _ in answers]
+        return [*self.stream(images, label, top_k=top_k, exact=exact, report=report)]
+
+    def stream(
+        self,
+        images: Images,
+        label: str | None = None,
+        *,
+        top_k: int = 5,
+        exact: bool = False,
+        report: PathLike | None = None,
+    ) -> Iterator[Prediction]:
+        """`predict`, one answer at a time. The report appears after the last."""
+        from dynfew.gallery.report import reported, require_page
+
+        queries, asked = sources.unlabelled(images), None if label is None else as_label(label)
+        if report is not None:
+            require_page(Path(report))
+        answers = self._predictor()(
+            queries, label=asked, top_k=top_k, exact=exact, pictures=report is not None
+        )
+        if report is None:
+            return (prediction for prediction, _ in answers)
+        return reported(Path(report), self.path, ((p, item.picture) for p, item in answers))
 
     def classes(self) -> dict[str, int]:
         """The number of examples in each class."""
@@ -87,20 +128,71 @@ class Gallery:
 
     def examples(self, label: str) -> list[Example]:
         with transaction(self.path) as store:
-            return sorted(store.examples(as_label(label)))
+            return store.examples(as_label(label))
 
-    def remove(self, label: str, ids: Sequence[int] | None = None) -> int:
-        """Removes a class, or only its examples with these `ids`. Returns how many went."""
+    def picture(self, id: int) -> bytes:
+        """The image file that the gallery keeps of an example."""
+        with transaction(self.path) as store:
+            if (picture := store.picture(id)) is None:
+                raise DynfewError(f"the gallery has no example with the id {id}")
+        return picture
+
+    def summary(self) -> Summary:
+        """The backbone, the model, the accept rate and the dates."""
+        with transaction(self.path) as store:
+            return store.summary()
+
+    def relabel(self, label: str, to: str, ids: Sequence[int] | None = None) -> int:
+        """Moves the examples with these `ids`, or renames or merges the class. Returns how many."""
+        old, new = as_label(label), as_label(to)
         with transaction(self.path, write=True) as store:
-            return store.remove(as_label(label), ids)
+            with history.recording(store, "relabel") as change:
+                for example in store.chosen(old, ids):
+                    change.relabel(example, old, new)
+            return len(change.moves)
 
-    def evaluate(self, held_out: PathLike | None = None) -> Json:
+    def remove(
+        self,
+        label: str | None = None,
+        ids: Sequence[int] | None = None,
+        *,
+        unlabelled: bool = False,
+    ) -> int:
+        """Removes for good a class, its examples with these `ids`, or the `unlabelled` pile.
+
+        Returns how many went.
+        """
+        if unlabelled == (label is not None):
+            raise DynfewError("give either a label or `unlabelled`")
+        with transaction(self.path, write=True) as store:
+            count, digests = history.remove(
+                store, UNLABELLED if label is None else as_label(label), ids
+            )
+        cache.forget(digests)
+        return count
+
+    def history(self) -> list[Change]:
+        """Oldest first."""
+        with transaction(self.path) as store:
+            return history.changes(store)
+
+    def undo(self, *, dry_run: bool = False) -> Change:
+        """Takes back the last change that is not a removal, and returns it."""
+        with transaction(self.path, write=True, discard=dry_run) as store:
+            return history.undo(store)
+
+    def evaluate(self, data: PathLike | None = None, *, report: PathLike | None = None) -> Json:
         """How good the gallery is, on labelled photos or else by cross-validation."""
-        photos = None if held_out is None else read_classes(Path(held_out))
-        predictor = self._predictor()
         from dynfew.gallery.audit import audit
+        from dynfew.gallery.report import require_page, write_evaluation
 
-        return audit(predictor, photos)
+        photos = None if data is None else read_classes(Path(data))
+        if report is not None:
+            require_page(Path(report))
+        figures = audit(predictor := self._predictor(), photos)
+        if report is not None:
+            write_evaluation(Path(report), figures, predictor)
+        return figures
 
     def export(self, output: PathLike, *, shots: Sequence[int] = DEFAULT_SHOTS) -> Path:
         """Writes the next version of a SavedModel under `output`, and returns its folder."""
@@ -108,15 +200,16 @@ class Gallery:
         from dynfew.serving.export import export
         from dynfew.serving.signatures import Servable
 
-        servable = Servable(predictor.network, predictor.classifier, predictor.labels)
+        servable = Servable(predictor.engine.network, predictor.classifier, predictor.labels)
         return export(servable, Path(output), shots)
 
     def _predictor(self) -> "Predictor":
         """Loads again only after a change, by this process or another."""
         with transaction(self.path) as store:
             revision = store.get("revision")
-        if self._loaded is None or self._loaded.revision != revision:
+        if (loaded := self._loaded) is None or loaded.revision != revision:
             from dynfew.gallery.prediction import Predictor
 
-            self._loaded = Predictor(self.path, self._loaded)
-        return self._loaded
+            self._loaded = loaded = Predictor(self.path, self._engine)
+            self._engine = loaded.engine
+        return loaded

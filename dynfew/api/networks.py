@@ -53,13 +53,24 @@ def evaluate(
     return evaluate(open_network(model, backbone), classes, options)
 
 
-def export(model: PathLike, output: PathLike, *, shots: Sequence[int] = DEFAULT_SHOTS) -> Path:
-    """Writes a trained model as the next version under `output`, and returns its folder."""
+def export(
+    model: PathLike | None = None,
+    output: PathLike | None = None,
+    *,
+    backbone: str | None = None,
+    shots: Sequence[int] = DEFAULT_SHOTS,
+) -> Path:
+    """Writes a trained `model`, or a `backbone` alone, as the next version under `output`.
+
+    Returns that version's folder.
+    """
+    if output is None or (model is None and backbone is None):
+        raise DynfewError("give an output, and either a model or a backbone")
     from dynfew.model.network import open_network
     from dynfew.serving.export import export
     from dynfew.serving.signatures import Servable
 
-    return export(Servable(open_network(model, None)), Path(output), shots)
+    return export(Servable(open_network(model, backbone)), Path(output), shots)
 
 
 def _classes(data: PathLike | Dataset, usual_split: str) -> ImageSet:

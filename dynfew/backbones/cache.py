@@ -1,15 +1,19 @@
 """The feature cache: one small file for each image, backbone and precision."""
 
 import contextlib
+import struct
 import zlib
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
 
 from dynfew import storage
+from dynfew.features import Features
 
 # Raise this when decoding, resizing or a forward pass changes its results.
-_VERSION = 1
+_VERSION = 2
+_HEADER = struct.Struct("<3I")  # a checksum of the rest, the vector's size, the patches' number
 
 
 class FeatureCache:
@@ -19,28 +23,40 @@ class FeatureCache:
     """
 
     def __init__(self, fingerprint: str, precision: str) -> None:
-        self._folder = storage.cache_dir() / "features" / f"v{_VERSION}-{fingerprint}-{precision}"
+        self._folder = _root() / f"v{_VERSION}-{fingerprint}-{precision}"
 
-    def get(self, digest: str) -> np.ndarray | None:
-        """Features [d], if they are there."""
-        try:
-            entry = self._path(digest).read_bytes()
-        except OSError:
-            return None
-        data = entry[4:]
-        return np.frombuffer(data, "<f4") if data and entry[:4] == _checksum(data) else None
+    def get(self, digest: str) -> Features | None:
+        with contextlib.suppress(OSError, struct.error):
+            entry = _path(self._folder, digest).read_bytes()
+            checksum, size, count = _HEADER.unpack_from(entry)
+            if checksum == zlib.crc32(entry[4:]):
+                patches = np.frombuffer(entry, np.int8, offset=_HEADER.size + 4 * size)
+                vector = np.frombuffer(entry, "<f4", size, _HEADER.size)
+                return Features(vector, patches.reshape(count, -1))
+        return None
 
-    def put(self, digest: str, features: np.ndarray) -> None:
-        data = features.astype("<f4").tobytes()
+    def put(self, digest: str, features: Features) -> None:
+        """Of one image, made `compact`."""
+        vector, patches = features
+        rest = _HEADER.pack(0, len(vector), len(patches))[4:]
+        rest += vector.astype("<f4").tobytes() + patches.tobytes()
         with (
             contextlib.suppress(OSError),
-            storage.replacing(self._path(digest), durable=False) as f,
+            storage.replacing(_path(self._folder, digest), durable=False) as file,
         ):
-            f.write(_checksum(data) + data)
-
-    def _path(self, digest: str) -> Path:
-        return self._folder / digest[:2] / digest[2:]
+            file.write(struct.pack("<I", zlib.crc32(rest)) + rest)
 
 
-def _checksum(data: bytes) -> bytes:
-    return zlib.crc32(data).to_bytes(4, "little")
+def forget(digests: Collection[str]) -> None:
+    """Deletes these images' features, whichever backbone or release made them."""
+    for folder in _root().glob("*/"):
+        for digest in digests:
+            _path(folder, digest).unlink(missing_ok=True)
+
+
+def _root() -> Path:
+    return storage.cache_dir() / "features"
+
+
+def _path(folder: Path, digest: str) -> Path:
+    return folder / digest[:2] / digest[2:]

@@ -12,50 +12,51 @@ from dynfew.data import images
 from dynfew.data.examples import Examples, collect
 from dynfew.data.folders import ImageSet
 from dynfew.data.streams import chunks, map_ahead
+from dynfew.features import Features
 from dynfew.progress import progress
 from dynfew.runtime import fast_dtype, tf
 
 # Small enough for activations to stay in a CPU's cache.
-_PIXELS_PER_BATCH = 16 * 224 * 224
+_PIXELS_PER_BATCH = 8 * 224 * 224
 
 
 @dataclasses.dataclass
 class Embedded:
-    """One image on its way through. It ends with either `features` [d] or `error`."""
+    """One image on its way through. It ends with either `features` or an `error`."""
 
     digest: str = ""
     pixels: np.ndarray | None = None
-    features: np.ndarray | None = None
-    thumbnail: bytes = b""
+    features: Features | None = None
+    picture: bytes = b""
     error: str | None = None
 
 
 class Embedder:
     """Embeds with a backbone whose weights no longer change.
 
-    `exact` turns off bfloat16 and reduced-size JPEG decoding, and computes as an export does.
+    `exact` turns off the fast paths, and computes as an export does. `fine` gives the features of
+    `Backbone.fine`.
     """
 
-    def __init__(self, backbone: Backbone, *, exact: bool = False) -> None:
-        self._size = backbone.spec.image_size
-        self._at_least = None if exact else 2 * self._size
-        self._batch = max(1, _PIXELS_PER_BATCH // self._size**2)
+    def __init__(self, backbone: Backbone, *, exact: bool = False, fine: bool = False) -> None:
         self._backbone = backbone
+        self._size = size = backbone.spec.image_size * (1 + fine)
+        self._at_least = None if exact else max(2 * size, images.PICTURE_SIDE)
+        self._batch = max(1, _PIXELS_PER_BATCH // size**2)
         dtype = fast_dtype() if backbone.has_fast_path and not exact else tf.float32
-        self._precision = "exact" if exact else dtype.name
+        self._precision = ("exact" if exact else dtype.name) + "-fine" * fine
         self._run = tf.function(
-            lambda pixels: backbone(pixels, False, dtype),
-            input_signature=[backbone.pixel_spec],
+            lambda x: backbone.fine(x, dtype) if fine else backbone(x, False, dtype),
             autograph=False,
-        )
+        ).get_concrete_function(tf.TensorSpec([None, size, size, 3], tf.uint8))
 
     def __call__(
-        self, sources: Sequence[images.ImageLike], *, cached: bool, thumbnails: bool = False
+        self, sources: Sequence[images.ImageLike], *, cached: bool, pictures: bool = False
     ) -> Iterator[Embedded]:
-        """One result for each source, in order."""
+        """One result for each source, in order. Features that are `cached` are also `compact`."""
         cache = FeatureCache(self._backbone.fingerprint(), self._precision) if cached else None
         loaded = map_ahead(
-            lambda source: self._load(source, cache, thumbnails),
+            lambda source: self._load(source, cache, pictures),
             sources,
             ahead=2 * self._batch,
             threads=min(8, os.cpu_count() or 1),
@@ -63,35 +64,43 @@ class Embedder:
         for chunk in chunks(progress(loaded, "embedding", len(sources)), self._batch):
             if new := [item for item in chunk if item.pixels is not None]:
                 batch = self.of_pixels(np.array([item.pixels for item in new]))
-                for item, features in zip(new, batch, strict=True):
-                    item.features, item.pixels = features, None
+                batch = batch.compact() if cache else batch
+                for row, item in enumerate(new):
+                    item.features, item.pixels = batch.take(row), None
                     if cache:
-                        cache.put(item.digest, features)
+                        cache.put(item.digest, item.features)
             yield from chunk
 
-    def of_pixels(self, pixels: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
-        """Decoded images [B, S, S, 3], or only the given `rows` of them, to features [B, d]."""
-        rows = np.arange(len(pixels)) if rows is None else rows
-        return np.concatenate([self._run(pixels[part]) for part in chunks(rows, self._batch)])
+    def of_pixels(self, pixels: np.ndarray) -> Features:
+        """Decoded images [B, S, S, 3] to features [B]."""
+        return Features(*(part.numpy() for part in self._run(tf.constant(pixels))))
 
-    def examples(self, classes: ImageSet) -> Examples:
-        """The features of a whole image set."""
+    def vectors(self, pixels: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+        """Any number of decoded images, or only the given `rows` of them, to [B, d]."""
+        rows = np.arange(len(pixels)) if rows is None else rows
+        return np.concat(
+            [self.of_pixels(pixels[part]).vector for part in chunks(rows, self._batch)]
+        )
+
+    def examples(self, classes: ImageSet, *, patches: bool = False) -> Examples:
+        """The vectors of a whole image set, and if asked its `patches`."""
         results = self([path for paths in classes.values() for path in paths], cached=True)
         return collect(
-            classes, (r.features if r.features is not None else str(r.error) for r in results)
+            classes, (r.features[: 1 + patches] if r.features else str(r.error) for r in results)
         )
 
     def _load(
-        self, source: images.ImageLike, cache: FeatureCache | None, thumbnails: bool
+        self, source: images.ImageLike, cache: FeatureCache | None, picture: bool
     ) -> Embedded:
         try:
             data = images.encoded(source)
             item = Embedded(images.digest(data))
             item.features = cache.get(item.digest) if cache else None
-            if item.features is None or thumbnails:
+            if item.features is None or picture:
                 image = images.decode(data, self._at_least)
-                item.thumbnail = images.thumbnail(image) if thumbnails else b""
-                item.pixels = images.pixels(image, self._size) if item.features is None else None
+                item.picture = images.picture(image) if picture else b""
+                if item.features is None:
+                    item.pixels = images.pixels(image, self._size, self._backbone.spec.resample)
         except images.UnreadableImageError as error:
             return Embedded(error=str(error))
         return item

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from dynfew import storage
-from dynfew.backbones import presets
-from dynfew.backbones.base import Backbone, BackboneSpec
+from dynfew.backbones import catalogue, pretrained
+from dynfew.backbones.base import Backbone
 from dynfew.backbones.small import Conv4, MnistCnn, ResNet12
+from dynfew.backbones.spec import BackboneSpec
 from dynfew.errors import DynfewError
 from dynfew.storage import Arrays, Json
 
-DEFAULT = "dinov2_small"
 BACKBONE_FILE = "backbone.npz"
 
 # name: (constructor, default image size)
@@ -39,15 +39,17 @@ def load_backbone(
         spec = BackboneSpec(name, image_size or size, width, feature_map or name == "conv4")
         return build(spec, np.random.default_rng(seed))
     folder = Path(name)
-    if name in presets.NAMED or not folder.is_dir():
-        backbone = presets.load_preset(presets.NAMED.get(name, name), image_size)
+    if name in catalogue.RECORDS:
+        backbone = pretrained.load_pretrained(catalogue.RECORDS[name].source, image_size)
+    elif not folder.is_dir():
+        backbone = pretrained.load_pretrained(name, image_size)
     elif (folder / BACKBONE_FILE).exists():
         storage.warn_if_unfinished(folder)
         backbone = restore_backbone(*storage.unpack(folder / BACKBONE_FILE))
         if image_size not in (None, backbone.spec.image_size):
             raise DynfewError(f"{name} was trained on {backbone.spec.image_size}-pixel images")
     elif (folder / "config.json").exists():
-        backbone = presets.load_preset(str(folder.resolve()), image_size)
+        backbone = pretrained.load_pretrained(str(folder.resolve()), image_size)
     else:
         raise DynfewError(
             f"{name} is neither a KerasHub preset nor a `pretrain` directory "
@@ -67,15 +69,15 @@ def store_backbone(backbone: Backbone) -> tuple[Json, Arrays]:
 def restore_backbone(meta: Json, weights: Arrays) -> Backbone:
     """The inverse of `store_backbone`."""
     spec = BackboneSpec(**meta)
-    if weights and spec.kind in presets.LEAN:
-        return presets.LEAN[spec.kind](spec, storage.under("weights", weights))
+    if weights and spec.kind in pretrained.LEAN:
+        return pretrained.LEAN[spec.kind](spec, storage.under("weights", weights))
     if spec.source is None:
         backbone = _SMALL[spec.kind][0](spec, np.random.default_rng(0))
     else:
         # The usual size is asked for as None, so that both find the same prepared file.
-        backbone = presets.load_preset(spec.source)
+        backbone = pretrained.load_pretrained(spec.source)
         if backbone.spec.image_size != spec.image_size:
-            backbone = presets.load_preset(spec.source, spec.image_size)
+            backbone = pretrained.load_pretrained(spec.source, spec.image_size)
         if spec.source_hash not in (None, backbone.spec.source_hash):
             raise DynfewError(f"the weights at {spec.source} have changed since they were used")
         backbone.spec = spec

@@ -4,7 +4,8 @@ import itertools
 
 import numpy as np
 
-from dynfew.backbones.base import Backbone, BackboneSpec
+from dynfew.backbones.base import Backbone, Maps
+from dynfew.backbones.spec import BackboneSpec
 from dynfew.layers import ConvNorm, Dense, Module, halve
 from dynfew.runtime import tf
 
@@ -24,11 +25,11 @@ class Conv4(Backbone):
         super().__init__(spec)
         self.blocks = [ConvNorm(*stage, rng) for stage in _stages(spec, 64, 64, 64, 64)]
 
-    def forward(self, x: tf.Tensor, training: bool) -> tf.Tensor:
+    def forward(self, x: tf.Tensor, training: bool) -> Maps:
         # Pooling first leaves batch norm, which is slow on a CPU, a quarter of the work.
         for index, block in enumerate(self.blocks):
             x = block.norm(halve(block.conv(tf.nn.relu(x) if index else x)), training)
-        return x
+        return Maps(x, x)
 
 
 class MnistCnn(Backbone):
@@ -40,10 +41,11 @@ class MnistCnn(Backbone):
         self.blocks = [ConvNorm(*stage, rng) for stage in stages]
         self.dense = Dense((-(-spec.image_size // 4)) ** 2 * stages[-1][1], 256, rng, gain=2)
 
-    def forward(self, x: tf.Tensor, training: bool) -> tf.Tensor:
+    def forward(self, x: tf.Tensor, training: bool) -> Maps:
         for block in self.blocks:
             x = tf.nn.relu(halve(block(x, training)))
-        return tf.nn.relu(self.dense(tf.reshape(x, [-1, 1, 1, self.dense.kernel.shape[0]])))
+        flat = tf.reshape(x, [-1, 1, 1, self.dense.kernel.shape[0]])
+        return Maps(tf.nn.relu(self.dense(flat)), x)
 
 
 class _ResidualBlock(Module):
@@ -66,7 +68,7 @@ class ResNet12(Backbone):
         super().__init__(spec)
         self.blocks = [_ResidualBlock(*stage, rng) for stage in _stages(spec, 64, 128, 256, 512)]
 
-    def forward(self, x: tf.Tensor, training: bool) -> tf.Tensor:
+    def forward(self, x: tf.Tensor, training: bool) -> Maps:
         for block in self.blocks:
             x = block(x, training)
-        return x
+        return Maps(x, x)

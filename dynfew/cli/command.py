@@ -14,7 +14,10 @@ from tqdm import tqdm
 from dynfew.cli.output import printable
 from dynfew.errors import DynfewError, log
 
-_PATH_FLAGS = {"backbone", "data", "data_dir", "gallery", "model", "output", "report", "workdir"}
+_PATH_FLAGS = {
+    *("backbone", "data", "data_dir", "gallery", "image_root", "model", "output", "report"),
+    *("unlabelled", "workdir"),
+}
 
 
 class _Messages(logging.Handler):
@@ -54,7 +57,7 @@ class Command:
         if missing := [f"--{name}" for name in self.required if not values[name].value]:
             raise DynfewError(f"give {' and '.join(missing)} (see --help)")
         for name in _PATH_FLAGS & set(values):  # A shell leaves the ~ of --flag=~/x as it is.
-            if path := values[name].value:
+            if isinstance(path := values[name].value, str):
                 values[name].value = os.path.expanduser(path)
         if arguments and not self.takes_arguments:
             raise DynfewError(f"unexpected argument {arguments[0]!r} (see --help)")

@@ -1,7 +1,7 @@
 """usage: dynfew enroll --gallery=FILE PATH...
 
 Adds photos to a gallery, and creates it if need be. A PATH is a folder of class folders, a folder
-of one class, a CSV with `path` and `label` columns or, with --label, an image. --model and
+of one class, a label file or, with --label, an image. --model, --backbone, --unlabelled and
 --accept_rate also work without one.
 """
 
@@ -10,6 +10,9 @@ from absl import flags
 import dynfew
 from dynfew.cli import options
 from dynfew.cli.command import Command
+from dynfew.cli.output import percent
+
+_SETTINGS = "label model backbone sync force unlabelled accept_rate exact dry_run"
 
 
 def define(values: flags.FlagValues) -> None:
@@ -17,6 +20,8 @@ def define(values: flags.FlagValues) -> None:
     options.define_network(values)
     flags.DEFINE_string("label", None, "Put every image in this class.", values)
     flags.DEFINE_bool("sync", False, "Also drop and relabel, to mirror the PATHs.", values)
+    flags.DEFINE_bool("force", False, "Let --sync drop whole classes, or over half of all.", values)
+    flags.DEFINE_string("unlabelled", None, "A pile of photos that improves the fit.", values)
     flags.DEFINE_bool("dry_run", False, "Say what would change, and change nothing.", values)
     flags.DEFINE_float(
         "accept_rate", None, "Share of true members to accept; 0.95 until set.", flag_values=values
@@ -25,13 +30,18 @@ def define(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues, paths: list[str]) -> None:
-    names = ("label", "model", "backbone", "sync", "dry_run", "accept_rate", "exact")
-    settings = {name: getattr(values, name) for name in names}
+    settings = {name: getattr(values, name) for name in _SETTINGS.split()}
     done = dynfew.Gallery(values.gallery).enroll(paths, **settings)
     counts = f"{done.added} added, {done.unchanged} unchanged"
     counts += f", {done.relabelled} relabelled, {done.removed} removed" * values.sync
+    counts += f", {done.unlabelled} added to the pile" * bool(values.unlabelled)
     skipped = len(done.conflicts) + len(done.unreadable)
     print("dry run: " * values.dry_run + counts + f", {skipped} skipped" * bool(skipped))
+    if done.before and done.after:
+        for name, *shares in zip(
+            ("accuracy", "strangers accepted"), done.before, done.after, strict=True
+        ):
+            print("cross-validated {}: {} before, {} after".format(name, *map(percent, shares)))
 
 
 COMMAND = Command(__doc__, define, run, required=["gallery"], takes_arguments=True)

@@ -1,5 +1,5 @@
 """usage: dynfew evaluate (--data=PATH | --dataset=NAME) [--model=DIR | --backbone=NAME]
-       dynfew evaluate --gallery=FILE [--data=HELD_OUT]
+       dynfew evaluate --gallery=FILE [--data=HELD_OUT] [--report=PAGE]
 
 Measures a network on sampled episodes, or a gallery on held-out photos or by cross-validation.
 """
@@ -29,6 +29,7 @@ def define(values: flags.FlagValues) -> None:
     options.define_gallery(values)
     options.define_settings(values, EvaluateSettings)
     options.define_format(values, "json")
+    flags.DEFINE_string("report", None, "With --gallery: also write this HTML page.", values)
 
 
 def run(values: flags.FlagValues, _: list[str]) -> None:
@@ -37,9 +38,10 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
         options.refuse(
             values, "--gallery", "model", "backbone", "dataset", "split", "data_dir", *settings
         )
-        audit = dynfew.Gallery(values.gallery).evaluate(values.data)
+        audit = dynfew.Gallery(values.gallery).evaluate(values.data, report=values.report)
         (print_json if values.format == "json" else _print_audit)(audit)
         return
+    options.refuse(values, "a model or a backbone", "report")
     results = dynfew.evaluate(
         options.data_of(values), values.model, backbone=values.backbone, **settings
     )
@@ -75,6 +77,11 @@ def _print_audit(audit: Json) -> None:
     classes.sort(key=lambda row: 2 if row["accuracy"] is None else row["accuracy"])
     _print_section("Accuracy by class, worst first", classes, len(classes))
     _print_section("Confusions", audit["confusions"])
+    _print_section("Wrong class", audit["errors"], len(audit["errors"]))
+    if audit["method"] == "held-out":
+        _print_section("Strangers accepted", audit["admitted"], len(audit["admitted"]))
+    if len(classes) == 1:
+        _print_section("Members refused", audit["refused"], len(audit["refused"]))
     _print_section("Error among the most confident answers", audit["coverage"])
     _print_section("Examples that look mislabelled", audit["suspects"])
 

@@ -1,4 +1,4 @@
-"""usage: dynfew export (--model=DIR | --gallery=FILE) --output=BASE
+"""usage: dynfew export (--gallery=FILE | --model=DIR | --backbone=NAME) --output=BASE
 
 Writes a SavedModel for TF Serving to BASE/<next number>, and prints that path.
 """
@@ -12,19 +12,23 @@ from dynfew.settings import DEFAULT_SHOTS
 
 
 def define(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("model", None, "A work directory of `dynfew train`.", values)
     options.define_gallery(values)
+    options.define_network(values)
     flags.DEFINE_string("output", None, "The model's base path on the server.", values)
-    options.define_counts(values, "shots", DEFAULT_SHOTS, "Counts that get a shot_<n> signature.")
+    options.define_counts(
+        values, "shots", DEFAULT_SHOTS, "Counts that get signatures of their own."
+    )
 
 
 def run(values: flags.FlagValues, _: list[str]) -> None:
-    if bool(values.model) == bool(values.gallery):
-        raise dynfew.DynfewError("give either --model or --gallery")
-    if values.model:
-        print(dynfew.export(values.model, values.output, shots=values.shots))
-    else:
+    if sum(map(bool, (values.model, values.gallery, values.backbone))) != 1:
+        raise dynfew.DynfewError("give either --model or --gallery or --backbone")
+    if values.gallery:
         print(dynfew.Gallery(values.gallery).export(values.output, shots=values.shots))
+    else:
+        print(
+            dynfew.export(values.model, values.output, backbone=values.backbone, shots=values.shots)
+        )
 
 
 COMMAND = Command(__doc__, define, run, required=["output"])

@@ -1,14 +1,16 @@
 """usage: dynfew list --gallery=FILE [--label=NAME]
 
-Shows a gallery's classes, or one class's examples and their ids.
+Shows a gallery's classes and settings, or one class's examples and their ids.
 """
+
+import dataclasses
 
 from absl import flags
 
 import dynfew
 from dynfew.cli import options
 from dynfew.cli.command import Command
-from dynfew.cli.output import print_json, print_table
+from dynfew.cli.output import print_json, print_table, printable
 
 
 def define(values: flags.FlagValues) -> None:
@@ -20,10 +22,14 @@ def define(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues, _: list[str]) -> None:
     gallery, as_json = dynfew.Gallery(values.gallery), values.format == "json"
     if values.label is None:
+        summary = dataclasses.asdict(gallery.summary())
         if as_json:
-            print_json({"classes": gallery.classes()})
+            print_json({"classes": gallery.classes()} | summary)
         else:
             print_table(["label", "examples"], gallery.classes().items())
+            print()
+            for name, value in summary.items():
+                print(printable(f"{name.replace('_', ' ')}: {'-' if value is None else value}"))
         return
     examples = gallery.examples(values.label)
     if as_json:

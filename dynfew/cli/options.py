@@ -87,13 +87,24 @@ def define_gallery(values: flags.FlagValues) -> None:
     flags.DEFINE_string("gallery", None, "The gallery's file.", values)
 
 
+def ids_of(words: list[str]) -> list[int] | None:
+    if wrong := [text for text in words if not text.isdecimal()]:
+        raise DynfewError(f"an example's id is a number, not {wrong[0]!r}")
+    return [*map(int, words)] or None
+
+
 def define_network(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("model", None, "A work directory of `dynfew train`.", values)
+    flags.DEFINE_string(
+        "model",
+        None,
+        "A work directory of `dynfew train`; in `enroll`, `none` takes it off.",
+        values,
+    )
     flags.DEFINE_string(
         "backbone",
         None,
-        "Without a model: dinov2_small (the default), resnet50, a KerasHub preset or a "
-        "`pretrain` directory.",
+        "Without a model: siglip2_base (the default), dinov2_small, resnet50, a KerasHub preset "
+        "or a `pretrain` directory.",
         values,
     )
 

@@ -8,18 +8,16 @@ import contextlib
 import csv
 import sys
 from collections.abc import Callable
-from pathlib import Path
 
 from absl import flags
 from tqdm import tqdm
 
+import dynfew
+from dynfew import Prediction
 from dynfew.cli import options
 from dynfew.cli.command import Command
 from dynfew.cli.output import percent, print_json, spreadsheet_cell, table_line, text_width
-from dynfew.data.folders import as_label
-from dynfew.data.sources import unlabelled
-from dynfew.errors import DynfewError, log
-from dynfew.gallery.answers import Prediction
+from dynfew.errors import log
 
 Printer = Callable[[Prediction], object]
 
@@ -34,27 +32,17 @@ def define(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues, paths: list[str]) -> None:
-    if not (images := unlabelled(paths)):
-        raise DynfewError("give at least one image or folder")
-    from dynfew.gallery.prediction import Predictor
-    from dynfew.gallery.report import report
-
-    predictor = Predictor(Path(values.gallery))
-    label = None if values.label is None else as_label(values.label)
-    answers = predictor(
-        images, label=label, top_k=values.top_k, exact=values.exact, thumbnails=bool(values.report)
-    )
-    with (
-        report(Path(values.report), predictor) if values.report else contextlib.nullcontext() as add
-    ):
-        show = _printer(values.format, predictor.labels, ["match_probability"] * bool(label))
-        for prediction, item in answers:
-            if prediction.error:
-                log.error(f"cannot read {prediction.path}: {prediction.error}")
-            with tqdm.external_write_mode() if sys.stdout.isatty() else contextlib.nullcontext():
-                show(prediction)
-            if add:
-                add(prediction, item)
+    if not paths:
+        raise dynfew.DynfewError("give at least one image or folder")
+    gallery = dynfew.Gallery(values.gallery)
+    settings = {name: getattr(values, name) for name in ("label", "top_k", "exact", "report")}
+    answers = gallery.stream(paths, **settings)
+    show = _printer(values.format, [*gallery.classes()], ["match_probability"] * bool(values.label))
+    for prediction in answers:
+        if prediction.error:
+            log.error(f"cannot read {prediction.path}: {prediction.error}")
+        with tqdm.external_write_mode() if sys.stdout.isatty() else contextlib.nullcontext():
+            show(prediction)
 
 
 def _printer(kind: str, labels: list[str], extra: list[str]) -> Printer:

@@ -1,6 +1,7 @@
-"""usage: dynfew remove --gallery=FILE --label=NAME [EXAMPLE_ID...]
+"""usage: dynfew remove --gallery=FILE (--label=NAME [EXAMPLE_ID...] | --unlabelled)
 
-Drops a class, or only the examples with these ids, which `dynfew list --label=NAME` shows.
+Deletes a class, or only the examples with these ids, which `dynfew list --label=NAME` shows.
+This is final: they also leave the history and the feature cache.
 """
 
 from absl import flags
@@ -13,16 +14,19 @@ from dynfew.cli.command import Command
 def define(values: flags.FlagValues) -> None:
     options.define_gallery(values)
     flags.DEFINE_string("label", None, "The class.", values)
+    flags.DEFINE_bool("unlabelled", False, "Delete the unlabelled pile instead.", values)
 
 
 def run(values: flags.FlagValues, ids: list[str]) -> None:
-    if wrong := [text for text in ids if not text.isdecimal()]:
-        raise dynfew.DynfewError(f"an example's id is a number, not {wrong[0]!r}")
-    removed = dynfew.Gallery(values.gallery).remove(values.label, [*map(int, ids)] or None)
-    print(f"{removed} removed")
+    if bool(values.label) == values.unlabelled:
+        raise dynfew.DynfewError("give either --label or --unlabelled (see --help)")
+    gallery = dynfew.Gallery(values.gallery)
+    print(
+        f"{gallery.remove(values.label, options.ids_of(ids), unlabelled=values.unlabelled)} removed"
+    )
 
 
-COMMAND = Command(__doc__, define, run, required=["gallery", "label"], takes_arguments=True)
+COMMAND = Command(__doc__, define, run, required=["gallery"], takes_arguments=True)
 
 if __name__ == "__main__":
     COMMAND.main()

@@ -12,27 +12,38 @@ from dynfew.data import images
 from dynfew.data.folders import ImageSet, as_text
 from dynfew.data.streams import chunks, map_ahead
 from dynfew.errors import DynfewError, log
+from dynfew.features import Features
 from dynfew.progress import progress
 
 
 @dataclasses.dataclass(frozen=True)
 class Examples:
-    """Class `i` is `rows[starts[i] : starts[i] + counts[i]]`."""
+    """Class `i` is `rows[starts[i] : starts[i] + counts[i]]`: pixels, or vectors."""
 
     labels: list[str]
     starts: np.ndarray
     counts: np.ndarray
     rows: np.ndarray
+    patches: np.ndarray | None = None
 
     @classmethod
-    def stacked(cls, labels: list[str], counts: Sequence[int], rows: np.ndarray) -> "Examples":
-        """For classes that follow one another in `rows`."""
-        return cls(labels, np.cumsum(counts) - counts, np.array(counts), rows)
+    def stacked(cls, labels: list[str], counts: Sequence[int], *tables: np.ndarray) -> "Examples":
+        """For classes that follow one another in the rows."""
+        return cls(labels, np.cumsum(counts) - counts, np.array(counts), *tables)
 
     def select(self, classes: np.ndarray) -> "Examples":
         """Some of the classes, over the same rows."""
         labels = [self.labels[index] for index in classes]
-        return Examples(labels, self.starts[classes], self.counts[classes], self.rows)
+        return Examples(labels, self.starts[classes], self.counts[classes], self.rows, self.patches)
+
+    def features(self, rows: np.ndarray) -> Features:
+        if self.patches is None:
+            return Features.of_vectors(self.rows[rows])
+        return Features(self.rows[rows], self.patches[rows])
+
+    def owners(self) -> np.ndarray:
+        """The class of each of `indices`."""
+        return np.repeat(np.arange(len(self.counts)), self.counts)
 
     def at_most(self, count: int) -> "Examples":
         """The first `count` of each class, over the same rows."""
@@ -48,8 +59,8 @@ class Examples:
         return np.arange(self.counts.sum()) + np.repeat(self.starts - before, self.counts)
 
 
-def collect(classes: ImageSet, results: Iterable[np.ndarray | str]) -> Examples:
-    """Tabulates a row, or the reason for its absence, for each image of `classes` in order.
+def collect(classes: ImageSet, results: Iterable[Sequence[np.ndarray] | str]) -> Examples:
+    """Tabulates a row and any patches, or why there is none, for each image of `classes` in order.
 
     The table is a mapped temporary file, so a set need not fit in memory.
     """
@@ -60,26 +71,27 @@ def collect(classes: ImageSet, results: Iterable[np.ndarray | str]) -> Examples:
             if isinstance(result, str):
                 log.error(f"cannot read {as_text(path)}: {result}")
                 continue
-            row = result
-            file.write(row.tobytes())
+            parts = result
+            file.writelines(part.tobytes() for part in parts)
             counts[label] = counts.get(label, 0) + 1
         if not counts:
             raise DynfewError("none of the images can be read")
         file.flush()
-        rows = np.memmap(file, row.dtype, "r", shape=(sum(counts.values()), *row.shape))
-    return Examples.stacked(list(counts), list(counts.values()), np.asarray(rows))
+        layout = [(str(index), part.dtype, part.shape) for index, part in enumerate(parts)]
+        table = np.asarray(np.memmap(file, layout, "r"))
+    return Examples.stacked([*counts], [*counts.values()], *(table[name] for name, *_ in layout))
 
 
-def load_pixels(classes: ImageSet, size: int) -> Examples:
+def load_pixels(classes: ImageSet, size: int, resample: str = "bicubic") -> Examples:
     """Decodes every image once, to uint8 rows [size, size, 3]."""
 
-    def read(path: Path) -> np.ndarray | str:
+    def read(path: Path) -> list[np.ndarray] | str:
         try:
-            return images.pixels(images.decode(images.encoded(path), 2 * size), size)
+            return [images.pixels(images.decode(images.encoded(path), 2 * size), size, resample)]
         except images.UnreadableImageError as error:
             return str(error)
 
-    def results() -> Iterator[np.ndarray | str]:
+    def results() -> Iterator[list[np.ndarray] | str]:
         # Small images decode faster than threads can be handed them one by one.
         threads = min(8, os.cpu_count() or 1)
         for chunk in map_ahead(lambda c: list(map(read, c)), chunks(paths, 32), threads, threads):

@@ -36,6 +36,10 @@ def images_in(path: Path) -> list[Path]:
     return found
 
 
+def holds_images(folder: Path) -> bool:
+    return folder.is_dir() and any(_walk(folder, frozenset()))
+
+
 def is_manifest(path: Path) -> bool:
     return path.suffix.lower() in (".csv", ".tsv") and not path.is_dir()
 

@@ -17,6 +17,9 @@ ImageLike = str | os.PathLike[str] | bytes | np.ndarray | Image.Image
 
 MAX_PIXELS = 80_000_000
 MAX_FILE_BYTES = 500_000_000
+PICTURE_SIDE = 448
+# JPEG's blocks would be large beside the details of an image this small.
+_LOSSLESS_PIXELS = 160 * 160
 FORMAT_NAMES = "JPEG, PNG, WebP, GIF, BMP, TIFF, PPM, HEIC or AVIF"
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "HEIF")
 _SUFFIXES = {
@@ -77,6 +80,14 @@ def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
+def has_digest(file: ImageLike, expected: str) -> bool:
+    """Whether a photo is still there, and unchanged."""
+    try:
+        return digest(encoded(file)) == expected
+    except UnreadableImageError:
+        return False
+
+
 def decode(data: bytes, at_least: int | None = None) -> Image.Image:
     """An upright RGB image, over white where it was transparent.
 
@@ -96,16 +107,30 @@ def decode(data: bytes, at_least: int | None = None) -> Image.Image:
     return _upright_rgb(image, at_least)
 
 
-def pixels(image: Image.Image, size: int) -> np.ndarray:
+def pixels(image: Image.Image, size: int, resample: str) -> np.ndarray:
     """The whole image as uint8 [size, size, 3]: squeezed, so that nothing is cropped away."""
-    return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC))
+    return np.asarray(image.resize((size, size), Image.Resampling[resample.upper()]))
 
 
-def thumbnail(image: Image.Image) -> bytes:
-    """A small JPEG for reports."""
-    scale = min(1, 112 / max(image.size))
-    size = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
-    return jpeg(image.resize(size, reducing_gap=2), quality=80)
+def picture(image: Image.Image) -> bytes:
+    """What a gallery keeps of a photo: enough to embed it again, and no metadata."""
+    small = _reduced(image, min(PICTURE_SIDE / min(image.size), 2 * PICTURE_SIDE / max(image.size)))
+    if small.width * small.height > _LOSSLESS_PIXELS:
+        return jpeg(small, quality=90)
+    buffer = io.BytesIO()
+    Image.fromarray(np.asarray(small)).save(buffer, "PNG")
+    return buffer.getvalue()
+
+
+def thumbnail(data: bytes, side: int) -> bytes:
+    """An image file as a JPEG that fits a square."""
+    image = decode(data, side)
+    return jpeg(_reduced(image, side / max(image.size)), quality=85)
+
+
+def _reduced(image: Image.Image, scale: float) -> Image.Image:
+    size = [max(1, round(side * min(1, scale))) for side in image.size]
+    return image.resize((size[0], size[1]), reducing_gap=3)
 
 
 def jpeg(image: Image.Image, quality: int) -> bytes:

@@ -11,8 +11,9 @@ from dynfew.data.batcher import require_classes
 from dynfew.data.folders import ImageSet
 from dynfew.errors import log, some
 from dynfew.evaluation.episodes import Evaluator, unequal_episodes
-from dynfew.evaluation.metrics import mean_and_interval
+from dynfew.evaluation.measures import mean_and_interval
 from dynfew.model.network import Network
+from dynfew.model.trained import TrainedHead
 from dynfew.progress import progress
 from dynfew.settings import EvaluateSettings
 
@@ -33,22 +34,24 @@ def evaluate(network: Network, classes: ImageSet, settings: EvaluateSettings) ->
     needed = min(settings.shots) if settings.unequal else max(settings.shots)
     all_ways = settings.ways or (int(np.clip((counts > needed).sum(), 2, 5)),)
     require_classes(counts, needed, max(all_ways))
-    if seen := sorted(set(classes) & set(network.trained_on)):
-        log.warning(
-            f"the model was trained on {len(seen)} of these classes ({some(seen)}), "
-            "so the figures flatter it"
-        )
+    for verb, labels in (("trained", network.trained_on), ("validated", network.validated_on)):
+        if seen := sorted(set(classes) & set(labels)):
+            log.warning(
+                f"the model was {verb} on {len(seen)} of these classes ({some(seen)}), "
+                "so the figures flatter it"
+            )
     if 1 in all_ways and not network.trained_on:
         log.warning("an untrained network's yes/no threshold is a guess: a gallery fits its own")
-    examples = Embedder(network.backbone).examples(classes)
-    evaluator = Evaluator(network.head, bool(network.trained_on))
+    examples = Embedder(network.backbone).examples(classes, patches=settings.unequal)
+    evaluator = Evaluator(network.head)
+    context = network.context(TrainedHead(network.head) if network.trained_on else None)
     sampling = (settings.queries, settings.episodes, settings.seed)
 
     def result(ways: int, shots: int | tuple[int, ...]) -> Result:
         if isinstance(shots, tuple):
             episodes = unequal_episodes(examples, ways, shots, *sampling)
             bar = progress(episodes, f"{ways}-way", settings.episodes)
-            accuracies = np.array([evaluator.gallery_accuracy(episode) for episode in bar])
+            accuracies = np.array([episode.accuracy(context) for episode in bar])
         else:
             accuracies = evaluator.accuracies(examples, ways, shots, *sampling)
         return Result(ways, shots, settings.episodes, *mean_and_interval(accuracies))

@@ -8,11 +8,11 @@ import numpy as np
 from dynfew.data.batcher import STRANGER, Batcher, require_classes
 from dynfew.data.examples import Examples
 from dynfew.errors import DynfewError
-from dynfew.metric.groups import Groups
-from dynfew.model.classifier import Classifier, Enroller
 from dynfew.model.graph_cache import GraphCache
-from dynfew.model.head import Head
+from dynfew.model.heads import Head
 from dynfew.runtime import tf
+from dynfew.scoring.classifier import Answers
+from dynfew.scoring.fitting import Context, Sample, fit
 from dynfew.settings import DEFAULT_ACCEPT_RATE
 
 _COMPARISONS = 4_000  # pairs of query and class scored at once
@@ -20,11 +20,21 @@ _COMPARISONS = 4_000  # pairs of query and class scored at once
 
 @dataclasses.dataclass(frozen=True)
 class Episode:
-    """Classes of unequal size, with queries [Q, d] and their classes [Q]."""
+    """Classes of unequal size and their queries, as row numbers in `table`."""
 
-    support: Groups
-    query: np.ndarray
-    target: np.ndarray
+    table: Examples
+    support: np.ndarray  # [N]
+    owners: np.ndarray  # [N]
+    query: np.ndarray  # [Q]
+    target: np.ndarray  # [Q]
+
+    def answers(self, context: Context, accept_rate: float = DEFAULT_ACCEPT_RATE) -> Answers:
+        """What a gallery of the examples says of the queries."""
+        sample = Sample.of(self.table.features(self.support), self.owners, context)
+        return fit(sample, accept_rate)(self.table.features(self.query))
+
+    def accuracy(self, context: Context) -> float:
+        return float(np.mean(self.answers(context).probabilities.argmax(1) == self.target))
 
 
 def unequal_episodes(
@@ -56,18 +66,18 @@ def unequal_episodes(
         outside = rng.choice(np.setdiff1d(np.arange(len(counts)), classes), strangers)
         query.append(starts[outside] + rng.integers(counts[outside]))
         yield Episode(
-            Groups(examples.rows[np.concatenate(support)], np.array([len(s) for s in support])),
-            examples.rows[np.concatenate(query)],
+            examples,
+            np.concatenate(support),
+            np.repeat(np.arange(ways), [len(rows) for rows in support]),
+            np.concatenate(query),
             np.concatenate([np.repeat(np.arange(ways), queries), np.full(strangers, STRANGER)]),
         )
 
 
 class Evaluator:
-    """Keeps its graphs from one call to the next, and follows the head's weights as they change."""
+    """Of a bare head. It keeps its graphs, and follows the head's weights as they change."""
 
-    def __init__(self, head: Head, trained: bool) -> None:
-        self._head = head
-        self._enroller = Enroller(head, trained)
+    def __init__(self, head: Head) -> None:
         self.graphs = GraphCache(
             lambda support, query: head(support, query, training=False),
             lambda n: [
@@ -103,19 +113,9 @@ class Evaluator:
         seed: int,
         threshold: float = 0.0,
     ) -> np.ndarray:
-        """Of the bare network, for each episode. With one way, a logit above `threshold` is yes."""
+        """For each episode. With one way, a logit above `threshold` is yes."""
         logits, target = self.logits(examples, ways, shots, queries, episodes, seed)
         answer = (
             np.where(logits[..., 0] > threshold, 0, STRANGER) if ways == 1 else logits.argmax(-1)
         )
         return np.asarray((answer == target).mean(1))
-
-    def answers(
-        self, episode: Episode, accept_rate: float = DEFAULT_ACCEPT_RATE
-    ) -> dict[str, np.ndarray]:
-        """What a gallery of the episode's examples says of its queries."""
-        classifier = Classifier(self._head, self._enroller(episode.support, accept_rate))
-        return {name: value.numpy() for name, value in classifier(episode.query).items()}
-
-    def gallery_accuracy(self, episode: Episode) -> float:
-        return float(np.mean(self.answers(episode)["probabilities"].argmax(1) == episode.target))

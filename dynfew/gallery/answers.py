@@ -3,10 +3,21 @@
 import dataclasses
 from typing import Any, NamedTuple
 
+import numpy as np
+
 
 class Candidate(NamedTuple):
     label: str
     probability: float
+
+
+class Neighbour(NamedTuple):
+    """An enrolled example. `similarity` is 1 for a copy of the query."""
+
+    id: int
+    label: str
+    path: str | None
+    similarity: float
 
 
 @dataclasses.dataclass(frozen=True)
@@ -14,6 +25,8 @@ class Prediction:
     """`label` is always the best class, and `known` is false if it is probably none of them.
 
     An image that cannot be read has only `path` and `error`. `path` is None unless it was a file.
+    `heat_map` is a grid over the whole image, from 0 to 1: what matched the class or, if the
+    image is not known or the gallery is an inspection, what did not.
     """
 
     path: str | None
@@ -24,8 +37,13 @@ class Prediction:
     top: tuple[Candidate, ...] = ()
     match_probability: float | None = None
     error: str | None = None
+    nearest: tuple[Neighbour, ...] = ()
+    heat_map: np.ndarray | None = dataclasses.field(default=None, compare=False, repr=False)
 
     def as_dict(self) -> dict[str, Any]:
-        """The fields that are set, ready for JSON."""
-        fields = vars(self) | {"top": [candidate._asdict() for candidate in self.top] or None}
+        """The fields that are set, but for the heat map, ready for JSON."""
+        lists = {
+            name: [x._asdict() for x in getattr(self, name)] or None for name in ("top", "nearest")
+        }
+        fields = vars(self) | lists | {"heat_map": None}
         return {"path": self.path} | {k: v for k, v in fields.items() if v is not None}

@@ -2,121 +2,132 @@
 
 import collections
 import dataclasses
+from collections.abc import Iterable
 
 import numpy as np
 
 from dynfew.data.folders import ImageSet, as_text
-from dynfew.data.streams import chunks
 from dynfew.errors import DynfewError, log
-from dynfew.evaluation.metrics import wilson_interval
+from dynfew.evaluation.measures import wilson_interval
+from dynfew.gallery.contents import Contents
 from dynfew.gallery.prediction import Predictor
-from dynfew.gallery.store import Example, transaction
-from dynfew.metric.fitting import folds
-from dynfew.metric.groups import Groups
-from dynfew.metric.whitening import fit_whitening
-from dynfew.model.classifier import Enroller
+from dynfew.gallery.records import Quality
+from dynfew.gallery.store import transaction
+from dynfew.scoring.classifier import Classifier
+from dynfew.scoring.validation import ABSENT, member_folds, stranger_folds
 from dynfew.storage import Json
 
 _COVERAGES = (1.0, 0.95, 0.9, 0.8, 0.7, 0.5)
-_CHUNK = 1000
+_MOST_STRANGERS = 2000
+_QUICK_TRIALS = 1000
 
 
 @dataclasses.dataclass(frozen=True)
 class _Trial:
-    """One image's answer. `truth` is -1 for a stranger."""
+    """One image's answer. `source` has its `path`, its `label`, and its `id` if it is enrolled."""
 
-    truth: int
-    answer: int
+    source: Json
+    predicted: str
     probability: float
     accepted: bool
-    rival_accepted: bool  # Whether it would be accepted if its class were not enrolled.
+
+    @property
+    def is_right(self) -> bool:
+        return bool(self.predicted == self.source["label"])
+
+    def as_dict(self) -> Json:
+        return self.source | {"predicted": self.predicted, "probability": self.probability}
+
+
+def quality(contents: Contents) -> Quality:
+    members, strangers = _cross_validate(contents, contents.classifier, _QUICK_TRIALS)
+    return Quality(_share([trial.is_right for trial in members.values()]), _share(strangers))
 
 
 def audit(predictor: Predictor, held_out: ImageSet | None) -> Json:
     """The figures that docs/galleries.md describes, ready for JSON."""
-    enroller = Enroller(predictor.network.head, trained=True)
     with transaction(predictor.path) as store:
-        if store.get("revision") != predictor.revision:
-            raise DynfewError("the gallery changed while it was being read: try again")
-        examples, counts, digests = store.examples(), store.counts(), store.labels_by_digest()
-        merged, merged_into = enroller.prepared(store.features())
-        accept_rate = store.get("accept_rate")
-    validated = _cross_validate(predictor, enroller, merged)
+        contents = (
+            Contents(store, predictor.engine)
+            if store.get("revision") == predictor.revision
+            else None
+        )
+    if contents is None:
+        raise DynfewError("the gallery changed while it was being read: try again")
+    validated, strangers = _cross_validate(contents, predictor.classifier, None)
+    members, outsiders = [*validated.values()], []
     if held_out is not None:
-        trials = _on_photos(predictor, held_out, set(digests))
-        strangers = [trial.accepted for trial in trials if trial.truth < 0]
+        trials = _on_photos(predictor, held_out, contents.digests)
+        members = [trial for trial in trials if trial.source["label"] in contents.counts]
+        outsiders = [trial for trial in trials if trial.source["label"] not in contents.counts]
+        strangers = [trial.accepted for trial in outsiders]
     elif not validated:
         raise DynfewError(
             "no class has two distinct examples, so there is nothing to cross-validate: "
             "give held-out photos as --data"
         )
-    else:
-        trials = list(validated.values())
-        strangers = [trial.rival_accepted for trial in trials if len(counts) > 1]
-    members = [trial for trial in trials if trial.truth >= 0]
-    right = [trial.answer == trial.truth for trial in members]
+    right = [trial.is_right for trial in members]
     return {
         "method": "cross-validation" if held_out is None else "held-out",
-        "prior": predictor.enrolled.fit.prior,
+        "prior": predictor.classifier.prior,
         "members": len(members),
         "accuracy": _share(right),
         "accuracy_interval": wilson_interval(sum(right), len(right)) if right else None,
-        "accept_rate": accept_rate,
+        "accept_rate": contents.accept_rate,
         "members_accepted": _share([trial.accepted for trial in members]),
         "strangers": len(strangers),
         "strangers_accepted": _share(strangers),
-        "classes": _by_class(members, counts),
-        "confusions": _confusions(members, predictor.labels),
+        "classes": _by_class(members, contents.counts),
+        "confusions": _confusions(members),
         "coverage": _coverage(members),
-        "suspects": _suspects(
-            examples, [validated.get(row) for row in merged_into], predictor.labels
-        ),
+        "errors": _surest_first(trial for trial in members if not trial.is_right),
+        "refused": _surest_first(t for t in members if t.is_right and not t.accepted),
+        "admitted": _surest_first(trial for trial in outsiders if trial.accepted),
+        "suspects": _suspects(contents, validated),
     }
 
 
-def _trials(predictor: Predictor, scores: np.ndarray, truth: np.ndarray) -> list[_Trial]:
-    """From scores [Q, C]."""
-    calibration, best = predictor.enrolled.fit.calibration, scores.max(1)
-    probability = 1 / np.exp(calibration.temperature * (scores - best[:, None])).sum(1)
-    rival = np.where(truth[:, None] == np.arange(scores.shape[1]), -np.inf, scores).max(1)
-    columns = (
-        truth,
-        scores.argmax(1),
-        probability,
-        best >= calibration.threshold,
-        rival >= calibration.threshold,
+def _cross_validate(
+    contents: Contents, classifier: Classifier, most: int | None
+) -> tuple[dict[int, _Trial], list[bool]]:
+    """Members by row of the sample, and whether each stranger was accepted."""
+    sample, labels, threshold = (
+        contents.sample,
+        [*contents.counts],
+        classifier.calibration.threshold,
     )
-    return [_Trial(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
-
-
-def _cross_validate(predictor: Predictor, enroller: Enroller, merged: Groups) -> dict[int, _Trial]:
-    """By row of `merged`."""
-    fit = predictor.enrolled.fit
-    trials: dict[int, _Trial] = {}
-    for fold in folds(merged):
-        rest = merged.without(fold)
-        [whitening] = fit_whitening(rest, (fit.shrinkage,))
-        for rows in chunks(fold, _CHUNK):
-            scores = whitening.scores(merged.rows[rows], rest)
-            if fit.weight:
-                scores += fit.weight * enroller.correction(merged.rows[rows], rest)
-            trials.update(zip(rows, _trials(predictor, scores, merged.owners[rows]), strict=True))
-    return trials
+    entries = dict(zip(sample.became[::-1].tolist(), contents.entries[::-1], strict=True))
+    members, rivals = {}, []
+    for rows, scores, membership in sample.held_out(
+        classifier.recipe, member_folds(sample.owners, most)
+    ):
+        answers = classifier.answers(scores, membership)
+        for row, shares, known in zip(
+            rows.tolist(), answers.probabilities, answers.known, strict=True
+        ):
+            source = {name: getattr(entries[row], name) for name in ("id", "label", "path")}
+            members[row] = _Trial(source, labels[shares.argmax()], float(shares.max()), bool(known))
+        membership[np.arange(len(rows)), sample.owners[rows]] = ABSENT
+        rivals += (membership.max(1) >= threshold).tolist()
+    most = most or _MOST_STRANGERS
+    left_out = sample.held_out(classifier.recipe, stranger_folds(sample.owners, most), most)
+    strangers = [bool(best >= threshold) for _, _, each in left_out for best in each.max(1)]
+    # With two classes none can be left out, so a member's score for the other one stands in.
+    return members, rivals if len(labels) == 2 else strangers
 
 
 def _on_photos(predictor: Predictor, photos: ImageSet, enrolled: set[str]) -> list[_Trial]:
-    index = {label: position for position, label in enumerate(predictor.labels)}
-    sources = [(index.get(label, -1), path) for label, paths in photos.items() for path in paths]
-    embedded = predictor.embedder(exact=False)([path for _, path in sources], cached=True)
+    sources = [(label, path) for label, paths in photos.items() for path in paths]
+    answers = predictor([path for _, path in sources], top_k=1, cached=True)
     trials, seen = [], 0
-    for (truth, path), item in zip(sources, embedded, strict=True):
+    for (label, path), (answer, item) in zip(sources, answers, strict=True):
         if item.features is None:
             log.error(f"cannot read {as_text(path)}: {item.error}")
         elif item.digest in enrolled:
             seen += 1
         else:
-            scores = predictor.classifier.scores(item.features[None]).numpy()
-            trials += _trials(predictor, scores, np.array([truth]))
+            source = {"label": label, "path": answer.path}
+            trials.append(_Trial(source, *answer.top[0], bool(answer.known)))
     if seen:
         log.warning(f"left out {seen} photo(s) that are enrolled, and so are not held out")
     if not trials:
@@ -131,18 +142,18 @@ def _share(flags: list[bool]) -> float | None:
 def _by_class(members: list[_Trial], counts: dict[str, int]) -> Json:
     right = collections.defaultdict(list)
     for trial in members:
-        right[trial.truth].append(trial.answer == trial.truth)
+        right[trial.source["label"]].append(trial.is_right)
     return {
-        label: {"examples": count, "tested": len(right[i]), "accuracy": _share(right[i])}
-        for i, (label, count) in enumerate(counts.items())
+        label: {"examples": count, "tested": len(right[label]), "accuracy": _share(right[label])}
+        for label, count in counts.items()
     }
 
 
-def _confusions(members: list[_Trial], labels: list[str]) -> list[Json]:
-    pairs = collections.Counter((t.truth, t.answer) for t in members if t.answer != t.truth)
+def _confusions(members: list[_Trial]) -> list[Json]:
+    pairs = collections.Counter((t.source["label"], t.predicted) for t in members if not t.is_right)
     return [
-        {"label": labels[truth], "predicted": labels[answer], "count": count}
-        for (truth, answer), count in pairs.most_common()
+        {"label": label, "predicted": predicted, "count": count}
+        for (label, predicted), count in pairs.most_common()
     ]
 
 
@@ -153,19 +164,25 @@ def _coverage(members: list[_Trial]) -> list[Json]:
         {
             "coverage": kept / len(ranked),
             "least_probability": ranked[kept - 1].probability,
-            "error": _share([trial.answer != trial.truth for trial in ranked[:kept]]),
+            "error": _share([not trial.is_right for trial in ranked[:kept]]),
         }
         for kept in sorted({round(share * len(ranked)) for share in _COVERAGES} - {0}, reverse=True)
     ]
 
 
-def _suspects(
-    examples: list[Example], trials: list[_Trial | None], labels: list[str]
-) -> list[Json]:
+def _suspects(contents: Contents, validated: dict[int, _Trial]) -> list[Json]:
     """Examples that, held out, are accepted into another class with some confidence."""
-    found: list[Json] = [
-        example._asdict() | {"predicted": labels[trial.answer], "probability": trial.probability}
-        for example, trial in zip(examples, trials, strict=True)
-        if trial and trial.answer != trial.truth and trial.accepted and trial.probability > 0.7
-    ]
-    return sorted(found, key=lambda suspect: -suspect["probability"])
+    return _surest_first(
+        dataclasses.replace(
+            trial, source={"id": entry.id, "label": entry.label, "path": entry.path}
+        )
+        for entry, row in zip(contents.entries, contents.sample.became, strict=True)
+        if (trial := validated.get(row))
+        and not trial.is_right
+        and trial.accepted
+        and trial.probability > 0.7
+    )
+
+
+def _surest_first(trials: Iterable[_Trial]) -> list[Json]:
+    return [trial.as_dict() for trial in sorted(trials, key=lambda trial: -trial.probability)]

@@ -1,81 +1,86 @@
-"""Works out what an enrolment changes."""
+"""Works out what an enrolment changes, without changing anything."""
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from pathlib import Path
 
-from dynfew.data.folders import as_text
-from dynfew.data.images import ImageLike
-
-
-@dataclasses.dataclass
-class Offer:
-    """An image that is offered for a class. It has an `error` if it cannot be read."""
-
-    label: str
-    image: ImageLike
-    position: int
-    digest: str = ""
-    error: str | None = None
-
-    @property
-    def path(self) -> str | None:
-        is_file = isinstance(self.image, str | os.PathLike)
-        return as_text(os.path.abspath(str(self.image))) if is_file else None
-
-    @property
-    def name(self) -> str:
-        return self.path or f"image {self.position}"
-
-
-@dataclasses.dataclass(frozen=True)
-class Enrolment:
-    """What `enroll` did: counts of images, and a line for each that it could not take."""
-
-    added: int
-    unchanged: int
-    relabelled: int
-    removed: int
-    conflicts: list[str]
-    unreadable: list[str]
+from dynfew.data.folders import as_label, as_text
+from dynfew.data.sources import Offer, Source
+from dynfew.gallery import sync
+from dynfew.gallery.records import EnrolResult, Entry
 
 
 @dataclasses.dataclass
 class Plan:
     add: list[Offer] = dataclasses.field(default_factory=list)
-    relabel: list[Offer] = dataclasses.field(default_factory=list)
-    drop: list[str] = dataclasses.field(default_factory=list)
+    relabel: list[tuple[Entry, Offer]] = dataclasses.field(default_factory=list)
+    # Examples whose photo is in a new place.
+    relocate: list[tuple[Entry, Offer]] = dataclasses.field(default_factory=list)
+    drop: list[Entry] = dataclasses.field(default_factory=list)
+    pile: list[Offer] = dataclasses.field(default_factory=list)
     conflicts: list[str] = dataclasses.field(default_factory=list)
     unreadable: list[str] = dataclasses.field(default_factory=list)
+    kept: list[str] = dataclasses.field(default_factory=list)
     unchanged: int = 0
+    large_loss: str | None = None
 
-    def summary(self) -> Enrolment:
+    def result(self) -> EnrolResult:
         counts = len(self.add), self.unchanged, len(self.relabel), len(self.drop)
-        return Enrolment(*counts, self.conflicts, self.unreadable)
+        return EnrolResult(*counts, self.conflicts, self.unreadable, self.kept, len(self.pile))
 
 
-def plan(enrolled: Mapping[str, str], offers: Sequence[Offer], mirrored: frozenset[str]) -> Plan:
-    """`enrolled` gives the label of each digest. An image keeps the first label that it got.
-
-    To sync, `mirrored` names the classes that must end up as the offers have them.
-    """
+def plan(entries: Sequence[Entry], sources: Sequence[Source], mirror: bool) -> Plan:
+    """An image keeps the first label that it got, unless the gallery is to `mirror` the sources."""
+    sources = [_as_one_class(source, entries) for source in sources]
+    offers = [offer for source in sources for offer in source.offers]
     result = Plan(unreadable=[f"{offer.name}: {offer.error}" for offer in offers if offer.error])
+    enrolled = {entry.digest: entry for entry in entries}
     by_digest: dict[str, list[Offer]] = {}
     for offer in offers:
         if not offer.error:
             by_digest.setdefault(offer.digest, []).append(offer)
     for digest, copies in by_digest.items():
-        label = enrolled.get(digest)
-        if label is None or (label in mirrored and all(c.label != label for c in copies)):
-            (result.add if label is None else result.relabel).append(copies[0])
+        entry = enrolled.get(digest)
+        if entry is None:
+            result.add.append(copies[0])
             label, copies = copies[0].label, copies[1:]
+        elif same := [copy for copy in copies if copy.label == entry.label]:
+            label = entry.label
+            if same[0].path and _has_moved(entry, same, mirror):
+                result.relocate.append((entry, same[0]))
+        elif mirror:
+            result.relabel.append((entry, copies[0]))
+            label, copies = copies[0].label, copies[1:]
+        else:
+            label = entry.label
         result.unchanged += sum(copy.label == label for copy in copies)
         result.conflicts += [
             f"{copy.name} is not enrolled as {copy.label!r}: the same image is in {label!r}"
             for copy in copies
             if copy.label != label
         ]
-    # A file that cannot be read may be an example that is already there, so its class keeps all.
-    droppable = mirrored - {offer.label for offer in offers if offer.error}
-    result.drop = [d for d, label in enrolled.items() if label in droppable and d not in by_digest]
+    if mirror:
+        result.drop, result.kept = sync.missing(entries, sources)
+        offered = {offer.label for offer in offers if not offer.error}
+        result.large_loss = sync.large_loss(entries, result.drop, offered)
     return result
+
+
+def _has_moved(entry: Entry, copies: Sequence[Offer], mirror: bool) -> bool:
+    """A label file that is synced also takes over the examples that it lists where they are."""
+    if here := [copy for copy in copies if copy.path == entry.path]:
+        return mirror and here[0].listed_in not in (None, entry.listed_in)
+    return entry.path is None or not os.path.exists(entry.path)
+
+
+def _as_one_class(source: Source, entries: Sequence[Entry]) -> Source:
+    """The folder of one enrolled class stays that class when its photos move into subfolders."""
+    if source.label is not None or source.path is None or not source.path.name.strip():
+        return source
+    folder, name = Path(as_text(source.path)), as_label(source.path.name)
+    inside = {e.label for e in entries if e.path and folder in Path(e.path).parents}
+    is_among_others = any(entry.label != name for entry in entries)
+    if inside != {name} or not is_among_others or name in {o.label for o in source.offers}:
+        return source
+    return Source(source.path, name, [dataclasses.replace(o, label=name) for o in source.offers])

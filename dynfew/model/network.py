@@ -4,34 +4,72 @@ import dataclasses
 import os
 from pathlib import Path
 
+import numpy as np
+
 from dynfew import storage
+from dynfew.backbones import catalogue
 from dynfew.backbones.base import Backbone
-from dynfew.backbones.registry import (
-    DEFAULT,
-    load_backbone,
-    restore_backbone,
-    store_backbone,
-)
+from dynfew.backbones.registry import load_backbone, restore_backbone, store_backbone
 from dynfew.errors import DynfewError
 from dynfew.layers import Module
-from dynfew.model.head import Head
+from dynfew.model.heads import TYPICAL_SCALE, TYPICAL_THRESHOLD, Head, PaperHead, ResidualHead
+from dynfew.model.migrations import upgraded
+from dynfew.model.patches import PatchAttention, Threshold
+from dynfew.scoring.attention import USUAL_FOCUS, USUAL_SHARE, Attention
+from dynfew.scoring.described import Trained
+from dynfew.scoring.fitting import Context
 from dynfew.settings import FROM_SCRATCH, Architecture
 
 MODEL_FILE = "model.npz"
+# Two images of a class have patches that match about this well.
+_TYPICAL_MATCH = 0.4
+
+
+def new_attention(backbone: Backbone) -> PatchAttention:
+    share, focus, cosine = USUAL_SHARE, USUAL_FOCUS, TYPICAL_THRESHOLD
+    if tuning := backbone.tuning:
+        share, focus, cosine = tuning.share, tuning.focus, tuning.threshold
+    decision = Threshold(TYPICAL_SCALE, (cosine + share * _TYPICAL_MATCH) / (1 + share))
+    return PatchAttention(Attention.untrained(backbone.patch_shape, share, focus), decision)
+
+
+def new_head(
+    backbone: Backbone, architecture: Architecture, seed: int = 0, directions: int = 0
+) -> Head:
+    if not architecture.residual:
+        return PaperHead(backbone.feature_shape, architecture, seed)
+    threshold = backbone.tuning.threshold if backbone.tuning else TYPICAL_THRESHOLD
+    attention = new_attention(backbone)
+    return ResidualHead(
+        backbone.feature_shape, architecture, seed, directions, attention, threshold
+    )
 
 
 class Network(Module):
-    """`trained_on` lists the classes that it has seen. Without a `head` it is plain cosine."""
+    """Without a `head` it is untrained.
+
+    `trained_on` and `validated_on` list the classes that have shaped it.
+    """
 
     def __init__(
-        self, backbone: Backbone, head: Head | None = None, trained_on: tuple[str, ...] = ()
+        self,
+        backbone: Backbone,
+        head: Head | None = None,
+        trained_on: tuple[str, ...] = (),
+        validated_on: tuple[str, ...] = (),
     ) -> None:
         super().__init__()
         self.backbone = backbone
-        self.head = head or Head(
-            backbone.feature_shape, Architecture(encoder="mean", comparator="cosine")
-        )
-        self.trained_on = trained_on
+        self.head = head or new_head(backbone, Architecture(encoder="mean", comparator="cosine"))
+        # The papers' heads learn nothing of patches, so a gallery matches theirs untrained.
+        self.attention = self.head.attention or new_attention(backbone)
+        self.trained_on, self.validated_on = trained_on, validated_on
+
+    def context(self, trained: Trained | None, blanks: np.ndarray | None = None) -> Context:
+        """For a fit with the present weights. Training changes what distances say of a gallery."""
+        tuning, attention = self.backbone.tuning, Attention(*(x.numpy() for x in self.attention()))
+        prior = tuning.prior if tuning and not trained else None
+        return Context(attention, trained, prior, blanks, patches_first=tuning is not None)
 
     def to_bytes(self) -> bytes:
         backbone, weights = store_backbone(self.backbone)
@@ -39,6 +77,7 @@ class Network(Module):
             "backbone": backbone,
             "architecture": dataclasses.asdict(self.head.architecture),
             "trained_on": list(self.trained_on),
+            "validated_on": list(self.validated_on),
         }
         head = storage.prefixed("head", self.head.get_weights())
         return storage.pack(meta, storage.prefixed("backbone", weights) | head)
@@ -50,11 +89,12 @@ class Network(Module):
         backbone = backbone or restore_backbone(
             meta["backbone"], storage.under("backbone", weights)
         )
-        architecture = Architecture(**meta["architecture"])
+        if not meta["trained_on"]:
+            return cls(backbone)
         directions = len(weights.get("head/domain/gains", ()))
-        head = Head(backbone.feature_shape, architecture, directions=directions)
-        head.set_weights(storage.under("head", weights))
-        return cls(backbone, head, tuple(meta["trained_on"]))
+        head = new_head(backbone, Architecture(**meta["architecture"]), directions=directions)
+        head.set_weights(upgraded(storage.under("head", weights), head.get_weights()))
+        return cls(backbone, head, tuple(meta["trained_on"]), tuple(meta.get("validated_on", ())))
 
 
 def open_network(model: str | os.PathLike[str] | None, backbone: str | None) -> Network:
@@ -65,7 +105,7 @@ def open_network(model: str | os.PathLike[str] | None, backbone: str | None) -> 
                 f"{backbone} has no pretrained weights: run `dynfew train --backbone={backbone}` "
                 "and give its work directory as --model"
             )
-        return Network(load_backbone(backbone or DEFAULT))
+        return Network(load_backbone(backbone or catalogue.DEFAULT))
     if backbone is not None:
         raise DynfewError("a model brings its own backbone: give one or the other")
     if not Path(model, MODEL_FILE).is_file():

@@ -3,8 +3,8 @@
 import numpy as np
 
 from dynfew.layers import Module, statistic, unit
-from dynfew.metric.whitening import Whitening
 from dynfew.runtime import tf
+from dynfew.scoring.whitening import Whitening
 
 
 class Whitener(Module):
@@ -19,17 +19,14 @@ class Whitener(Module):
             self.gains = statistic(np.zeros(directions))
 
     def assign(self, whitening: Whitening) -> None:
+        spare = (0, self.directions - len(whitening.gains))
         self.centre.assign(whitening.centre)
-        if self.directions:
-            spare = (0, self.directions - len(whitening.gains))
-            self.basis.assign(np.pad(whitening.basis, [(0, 0), spare]))
-            self.gains.assign(np.pad(whitening.gains, spare))
+        self.basis.assign(np.pad(whitening.basis, [(0, 0), spare]))
+        self.gains.assign(np.pad(whitening.gains, spare))
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
-        """Unit-length features or their means [..., d] to unit length in the whitened space."""
-        x -= self.centre
+        """Unit-length vectors or their means [..., d] to unit length in the whitened space."""
         if not self.directions:
-            return unit(x)
-        rows = tf.reshape(x, [-1, self.centre.shape[0]])
-        change = tf.matmul(rows @ self.basis * self.gains, self.basis, transpose_b=True)
-        return unit(x + tf.ensure_shape(tf.reshape(change, tf.shape(x)), x.shape))
+            return unit(x - self.centre)
+        rows = Whitening(self.centre, self.basis, self.gains)(tf.reshape(x, [-1, x.shape[-1]]))
+        return tf.ensure_shape(tf.reshape(rows, tf.shape(x)), x.shape)

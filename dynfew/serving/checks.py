@@ -5,50 +5,60 @@ from typing import Any
 
 import numpy as np
 
-from dynfew.data import images
+from dynfew.backbones.embedder import Embedder
 from dynfew.errors import DynfewError
+from dynfew.features import Array, Features
 from dynfew.runtime import tf
-from dynfew.serving.signatures import Outputs, Servable
+from dynfew.serving.signatures import Servable
 from dynfew.serving.warmup import sample_image
 from dynfew.storage import Arrays
 
 _TOLERANCE = 0.02
 
 
-def check(servable: Servable, signatures: Mapping[str, Any], requests: dict[str, Arrays]) -> None:
+def check(
+    servable: Servable,
+    live: Mapping[str, Any],
+    loaded: Mapping[str, Any],
+    requests: dict[str, Arrays],
+) -> None:
     """Runs every signature on its sample request, with random features in place of constants."""
-    backbone, rng = servable.network.backbone, np.random.default_rng(0)
-    pixels = images.pixels(images.decode(sample_image()), backbone.spec.image_size)
-    features = backbone(pixels[None], training=False)
+    rng, as_predicted = np.random.default_rng(0), _as_predicted(servable)
     for name, request in requests.items():
         inputs = {
             key: tf.constant(rng.normal(size=x.shape).astype(x.dtype) if x.dtype.kind == "f" else x)
             for key, x in request.items()
         }
-        found = signatures[name](**inputs)
-        for key, value in _expected(servable, name, inputs, features).items():
+        found = loaded[name](**inputs)
+        if (expected := as_predicted.get(name)) is None:
+            specs = tf.nest.flatten(live[name].structured_input_signature)
+            expected = {"probability": live[name](*(inputs[s.name] for s in specs))["probability"]}
+        for key, value in expected.items():
             if not np.abs(found[key] - value).max() <= _TOLERANCE * max(1, np.abs(value).max()):
                 raise DynfewError(
                     f"not published: the export's {name} disagrees with the live model on {key}"
                 )
 
 
-def _expected(servable: Servable, name: str, inputs: Outputs, features: tf.Tensor) -> Outputs:
-    """`features` [1, d] are those of the sample image."""
+def _as_predicted(servable: Servable) -> dict[str, dict[str, Array]]:
+    """What `predict --exact` makes of the sample image, by signature."""
 
-    def compare(support: tf.Tensor, query: tf.Tensor) -> Outputs:
-        return {"probability": tf.sigmoid(servable.logits(support, tf.shape(support)[1:2], query))}
+    def embedded(fine: bool) -> Features:
+        embedder = Embedder(servable.network.backbone, exact=True, fine=fine)
+        [item] = embedder([sample_image()], cached=False)
+        assert item.features is not None
+        return item.features.take(None)
 
-    if name.startswith("shot_"):
-        return compare(inputs["support"], inputs["query"])
-    if name == "embed":
-        return {"features": features}
-    if servable.classifier is None:
-        return compare(tf.stack([features, features], 1), features)
-    answers = servable.classifier(features)
-    if name == "verify":
-        return {"match_probability": answers["match_probabilities"][:, 0]}
-    return {
-        "probability": tf.reduce_max(answers["probabilities"], 1),
-        "known_probability": answers["known_probability"],
+    features, gallery = embedded(fine=False), servable.classifier
+    found = {
+        "embed": {"features": features.vector},
+        "embed_patches": {"features": features.vector, "patches": features.patches},
     }
+    if gallery is not None:
+        answers = gallery(embedded(fine=True) if gallery.looks_closely else features)
+        found["verify"] = {"match_probability": answers.match_probabilities[:, 0]}
+        found["serving_default"] = {
+            "probability": answers.probabilities.max(1),
+            "known_probability": answers.known_probability,
+        }
+    return found

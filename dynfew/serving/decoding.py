@@ -12,7 +12,7 @@ from dynfew.serving.formats import BY_MAGIC, Header
 _LONGEST_SIDE = 65_500
 
 
-def decode(files: tf.Tensor, size: int) -> tuple[tf.Tensor, tf.Tensor]:
+def decode(files: tf.Tensor, size: int, resample: str) -> tuple[tf.Tensor, tf.Tensor]:
     """Files [B] to uint8 pixels [B, size, size, 3], and `ok` [B]. An unusable file is black."""
 
     def refuse() -> tuple[tf.Tensor, tf.Tensor]:
@@ -36,7 +36,7 @@ def decode(files: tf.Tensor, size: int) -> tuple[tf.Tensor, tf.Tensor]:
         autograph=False,
     )
     def finish(image: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
-        return _resize(_upright(_over_white(image), orientation), size)
+        return _resize(_upright(_over_white(image), orientation), size, resample)
 
     def one(text: tf.Tensor) -> tuple[tf.Tensor, ...]:
         matches = [tf.strings.substr(text, 0, len(magic)) == magic for magic in BY_MAGIC]
@@ -66,10 +66,10 @@ def _upright(image: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
     return tf.cond(orientation >= 5, lambda: tf.transpose(flipped, [1, 0, 2]), lambda: flipped)
 
 
-def _resize(image: tf.Tensor, size: int) -> tf.Tensor:
+def _resize(image: tf.Tensor, size: int, resample: str) -> tf.Tensor:
     """As Pillow does: across, then down, rounding to bytes after each pass."""
     for _ in range(2):
         image = tf.transpose(image, [1, 0, 2])
-        resized = tf.image.resize(image, [size, tf.shape(image)[1]], "bicubic", antialias=True)
+        resized = tf.image.resize(image, [size, tf.shape(image)[1]], resample, antialias=True)
         image = tf.saturate_cast(resized + 0.5, tf.uint8)
     return tf.ensure_shape(image, [size, size, 3])

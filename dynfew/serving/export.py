@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
+from dynfew.backbones import catalogue
 from dynfew.data.images import MAX_PIXELS
 from dynfew.errors import DynfewError
 from dynfew.model.graph_cache import LARGEST_STATIC_COUNT
@@ -30,6 +31,7 @@ def export(servable: Servable, base: Path, shots: Sequence[int]) -> Path:
             f"a shot signature takes 1 to {LARGEST_STATIC_COUNT} examples; `shot_any`, which is "
             "always exported, takes any number"
         )
+    _require_same_kind(base, _kind(servable))
     base.mkdir(parents=True, exist_ok=True)
     partial = base / f".partial-{uuid.uuid4().hex}"  # The server ignores all but numbers.
     try:
@@ -41,6 +43,29 @@ def export(servable: Servable, base: Path, shots: Sequence[int]) -> Path:
         shutil.rmtree(partial, ignore_errors=True)
 
 
+def _kind(servable: Servable) -> str:
+    return "gallery" if servable.labels else "model"
+
+
+def _versions(base: Path) -> list[int]:
+    return [int(p.name) for p in base.glob("*") if p.name.isascii() and p.name.isdigit()]
+
+
+def _require_same_kind(base: Path, kind: str) -> None:
+    """A server would switch to the new version, and its callers would send the wrong inputs."""
+    described = (base / str(number) / DESCRIPTION_FILE for number in sorted(_versions(base)))
+    for file in [*filter(Path.is_file, described)][-1:]:
+        try:
+            found = json.loads(file.read_bytes())["kind"]
+        except (ValueError, KeyError, TypeError) as error:
+            raise DynfewError(f"{file} is damaged or was not written by dynfew") from error
+        if found != kind:
+            raise DynfewError(
+                f"{base} serves a {found}, and the default signature of a {kind} takes other "
+                "inputs: choose another --output"
+            )
+
+
 def _write(servable: Servable, path: Path, shots: Sequence[int]) -> None:
     signatures = servable.signatures(shots)
     for function in signatures.values():
@@ -48,7 +73,7 @@ def _write(servable: Servable, path: Path, shots: Sequence[int]) -> None:
         if any(f.attr["_XlaMustCompile"].b for f in library.function):
             raise DynfewError("this backbone needs XLA, which TF Serving disables by default")
     root = tf.Module()
-    root.weights = servable.variables()
+    root.weights = servable.variables
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(root, str(path), signatures, options)
 
@@ -58,7 +83,7 @@ def _write(servable: Servable, path: Path, shots: Sequence[int]) -> None:
         name: sample_request(function.structured_input_signature[1], label)
         for name, function in loaded.signatures.items()
     }
-    check(servable, loaded.signatures, requests)
+    check(servable, signatures, loaded.signatures, requests)
     write_warmup(path, requests)
     description = json.dumps(_describe(servable, list(signatures)), indent=2, ensure_ascii=False)
     (path / DESCRIPTION_FILE).write_text(description, "utf-8")
@@ -66,15 +91,17 @@ def _write(servable: Servable, path: Path, shots: Sequence[int]) -> None:
 
 def _describe(servable: Servable, signatures: list[str]) -> Json:
     backbone = servable.network.backbone
+    source = backbone.spec.source or ""
     return {
         "version": _VERSION,
-        "kind": "gallery" if servable.labels else "model",
+        "kind": _kind(servable),
         "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "tensorflow": tf.__version__,
-        "backbone": backbone.spec.source or backbone.spec.kind,
+        "backbone": source if "://" in source else catalogue.public_name(backbone.spec),
         "backbone_fingerprint": backbone.fingerprint(),
         "image_size": backbone.spec.image_size,
         "feature_size": backbone.feature_size,
+        "patch_shape": backbone.patch_shape,
         "max_pixels": MAX_PIXELS,
         "signatures": signatures,
         "labels": servable.labels,
@@ -86,8 +113,7 @@ def _publish(partial: Path) -> Path:
     for file in filter(Path.is_file, partial.rglob("*")):
         with file.open("rb+") as handle:
             os.fsync(handle.fileno())
-    taken = [int(p.name) for p in partial.parent.iterdir() if p.name.isascii() and p.name.isdigit()]
-    numbers = itertools.count(max(taken, default=0) + 1)
+    numbers = itertools.count(max(_versions(partial.parent), default=0) + 1)
     while True:
         try:
             return partial.rename(partial.with_name(str(next(numbers))))

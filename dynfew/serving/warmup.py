@@ -20,7 +20,7 @@ def sample_image() -> bytes:
 
 def sample_request(inputs: dict[str, tf.TensorSpec], label: str | None) -> Arrays:
     """One row, with 2 of whatever has no fixed size."""
-    values = {"count": 2, "label": (label or "").encode()}
+    values = {"count": 2, "support_labels": b"a", "label": (label or "").encode()}
     request = {}
     for name, spec in inputs.items():
         value = values.get(name, sample_image() if spec.dtype == tf.string else 1)

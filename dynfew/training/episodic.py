@@ -8,37 +8,26 @@ from dynfew.backbones.embedder import Embedder
 from dynfew.data.batcher import Batcher
 from dynfew.data.examples import Examples
 from dynfew.evaluation.episodes import Evaluator, unequal_episodes
+from dynfew.features import Features
 from dynfew.model.graph_cache import GraphCache
+from dynfew.model.heads import ResidualHead
 from dynfew.model.network import Network
+from dynfew.model.trained import TrainedHead
 from dynfew.runtime import tf
 from dynfew.settings import TrainSettings
 from dynfew.training import adaptation, distribution, loop
+from dynfew.training.losses import episode_loss, patch_loss
 
 _VALIDATION_QUERIES = 12_000
 _GALLERY_EPISODES = 12
 _MOST_VALIDATION_IMAGES = 60  # of a class, when they must be embedded anew each time
 
 
-def episode_loss(logits: tf.Tensor, target: tf.Tensor, settings: TrainSettings) -> tf.Tensor:
-    """Logits [T, Q, N] and targets [T, Q] to a scalar.
-
-    A softmax cannot see an offset that all classes share. The yes/no term, in which members and
-    non-members weigh half each, is what gives a lone logit its meaning.
-    """
-    ways = tf.shape(logits)[2]
-    member = tf.one_hot(target, ways)
-    yes_no = tf.nn.sigmoid_cross_entropy_with_logits(member, logits)
-    if settings.ways == 1:
-        return tf.reduce_mean(yes_no)
-    loss = -tf.reduce_sum(member * tf.nn.log_softmax(logits), 2)
-    if settings.one_way_loss:
-        weights = (member + (1 - member) / tf.cast(ways - 1, tf.float32)) / 2
-        loss += tf.reduce_sum(weights * yes_no, 2)
-    return tf.reduce_mean(loss)
-
-
 class EpisodicJob(loop.Job):
-    """Trains the head on rows of features, or the whole network on rows of pixels."""
+    """Trains the head on frozen features, or else the whole network on rows of pixels.
+
+    With patches in the tables, the head's attention is trained too.
+    """
 
     def __init__(
         self,
@@ -49,7 +38,7 @@ class EpisodicJob(loop.Job):
         strategy: tf.distribute.Strategy,
     ) -> None:
         self._network, self._validation, self._options = network, validation, settings
-        self._end_to_end = training.rows.ndim > 2
+        self._end_to_end = not settings.frozen
         super().__init__(network if self._end_to_end else network.head, settings, strategy)
         one_way = settings.ways == 1
         self.batcher = Batcher(
@@ -62,6 +51,8 @@ class EpisodicJob(loop.Job):
             settings.augmentation if self._end_to_end else "none",
         )
         row, dtype = training.rows.shape[1:], training.rows.dtype
+        self._patches = None if one_way else training.patches
+        grids = [] if self._patches is None else [self._patches.shape[1:]]
         self.graphs = GraphCache(
             self.untraced_step,
             lambda n: [
@@ -70,32 +61,44 @@ class EpisodicJob(loop.Job):
                 tf.TensorSpec([None, None, n, *row], dtype),
                 tf.TensorSpec([None, None, *row], dtype),
                 tf.TensorSpec([None, None], tf.int32),
+                *(tf.TensorSpec([None, None, *at, *g], tf.int8) for g in grids for at in ([n], [])),
             ],
         )
-        self._evaluator = Evaluator(network.head, trained=True)
-        self._embedder = Embedder(network.backbone, exact=True)
-        if not self._end_to_end:
+        self._evaluator, self._trained = Evaluator(network.head), TrainedHead(network.head)
+        if self._end_to_end:
+            self._embedder = Embedder(network.backbone, exact=True)
+        else:
             adaptation.standardise(network.head, training)
-            adaptation.calibrate(
-                network.head, self._evaluator, validation, self._validation_shots()
-            )
+            if isinstance(network.head, ResidualHead):
+                adaptation.calibrate(network.head, validation, self._validation_shots())
 
     def whiten_domain(self) -> None:
         head = self._network.head
+        assert isinstance(head, ResidualHead)
         adaptation.whiten(head, self.batcher.examples)
-        adaptation.calibrate(head, self._evaluator, self._validation, self._validation_shots())
+        adaptation.calibrate(head, self._validation, self._validation_shots())
 
     def loss(self, *batch: tf.Tensor) -> tf.Tensor:
-        support, query, target = batch
+        head, (support, query, target, *patches) = self._network.head, batch
         if self._end_to_end:
             support, query = self._embed_together(support, query)
-        return episode_loss(
-            self._network.head(support, query, True, self.dtype), target, self._options
-        )
+        loss = episode_loss(head(support, query, True, self.dtype), target, self._options)
+        if patches:
+            examples, queries = map(Features, map(head.prepared, (support, query)), patches)
+            loss += patch_loss(self._network.attention, examples, queries, target, self._options)
+        return loss
 
     def batches(self, start: int, stop: int) -> Iterable[Sequence[tf.Tensor]]:
-        rows = self.batcher.examples.rows.dtype
-        return loop.by_step(self.batcher.batch, (np.int64, rows, rows, np.int32), start, stop)
+        rows, patches = self.batcher.examples.rows.dtype, self._patches
+        if patches is None:
+            return loop.by_step(self.batcher.batch, (np.int64, rows, rows, np.int32), start, stop)
+
+        def with_patches(step: int) -> Sequence[object]:
+            drawn = self.batcher.indices(step)
+            return (*self.batcher.batch(step), patches[drawn.support], patches[drawn.query])
+
+        types = np.int64, rows, rows, np.int32, np.int8, np.int8
+        return loop.by_step(with_patches, types, start, stop)
 
     def step(self, number: tf.Tensor, rate: tf.Tensor, batch: Sequence[tf.Tensor]) -> tf.Tensor:
         shots, *tensors = batch
@@ -123,7 +126,8 @@ class EpisodicJob(loop.Job):
         if ways > 1 and options.residual and not self._end_to_end:
             # A gallery whitens by itself, so only what training adds on top of that counts.
             episodes = unequal_episodes(examples, ways, shots, 15, _GALLERY_EPISODES, 0)
-            accuracies.append(float(np.mean([*map(self._evaluator.gallery_accuracy, episodes)])))
+            context = self._network.context(self._trained)
+            accuracies.append(float(np.mean([episode.accuracy(context) for episode in episodes])))
         elif ways > 1:
             accuracies.append(bare(ways))
         return float(np.mean(accuracies))
@@ -135,7 +139,7 @@ class EpisodicJob(loop.Job):
         """One pass, so that batch norm treats examples and queries alike."""
         backbone = self._network.backbone
         flat = [tf.reshape(x, [-1, *x.shape[-3:]]) for x in (support, query)]
-        features = backbone(tf.concat(flat, 0), True, self.dtype)
+        features = backbone(tf.concat(flat, 0), True, self.dtype).vector
         parts = tf.split(features, [tf.shape(flat[0])[0], -1])
         return [
             tf.ensure_shape(
@@ -149,7 +153,7 @@ class EpisodicJob(loop.Job):
         if not self._end_to_end:
             return self._validation
         some = self._validation.at_most(_MOST_VALIDATION_IMAGES)
-        features = self._embedder.of_pixels(some.rows, some.indices())
+        features = self._embedder.vectors(some.rows, some.indices())
         return Examples.stacked(some.labels, some.counts.tolist(), features)
 
     def _validation_shots(self) -> list[int]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from dynfew.errors import DynfewError, log
 from dynfew.layers import BatchNorm, Module
+from dynfew.model.migrations import upgraded
 from dynfew.progress import progress
 from dynfew.runtime import tf
 from dynfew.settings import RunSettings
@@ -111,7 +112,7 @@ class Run:
         if restored:
             meta, weights = restored
             self.history = History(meta["step"], [(at, value) for at, value in meta["validation"]])
-            job.state.set_weights(weights)
+            job.state.set_weights(upgraded(weights, job.state.get_weights()))
             self._require_result()
             log.info(f"resuming at step {self.history.step} of {job.settings.last_step}")
         distribution.require_same_step(job.strategy, self.history.step)

@@ -48,7 +48,7 @@ class PretrainJob(loop.Job):
 
     def loss(self, *batch: tf.Tensor) -> tf.Tensor:
         pixels, labels = batch
-        logits = self._model.classifier(self._model.backbone(pixels, True, self.dtype))
+        logits = self._model.classifier(self._model.backbone(pixels, True, self.dtype).vector)
         smoothed = 0.9 * tf.one_hot(labels, logits.shape[1]) + 0.1 / logits.shape[1]
         return tf.reduce_mean(tf.nn.softmax_cross_entropy_with_logits(smoothed, logits))
 
@@ -60,7 +60,7 @@ class PretrainJob(loop.Job):
 
     def validate(self) -> float:
         pixels, labels = self.shuffler.labelled(self.held_out)
-        logits = self._model.classifier(tf.constant(self._embedder.of_pixels(pixels)))
+        logits = self._model.classifier(tf.constant(self._embedder.vectors(pixels)))
         return float(np.mean(np.argmax(logits, 1) == labels))
 
     def result(self) -> bytes:

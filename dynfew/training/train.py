@@ -10,9 +10,8 @@ from dynfew.data.batcher import require_classes
 from dynfew.data.examples import load_pixels
 from dynfew.data.folders import ImageSet
 from dynfew.errors import DynfewError, log, some
-from dynfew.metric.whitening import MOST_DIRECTIONS
-from dynfew.model.head import Head
-from dynfew.model.network import MODEL_FILE, Network
+from dynfew.model.network import MODEL_FILE, Network, new_head
+from dynfew.scoring.whitening import MOST_DIRECTIONS
 from dynfew.settings import TrainSettings
 from dynfew.training import distribution, loop
 from dynfew.training.episodic import EpisodicJob
@@ -39,7 +38,7 @@ def hold_out(classes: ImageSet, seed: int) -> tuple[ImageSet, ImageSet]:
     )
 
 
-def new_network(settings: TrainSettings, labels: tuple[str, ...]) -> Network:
+def new_network(settings: TrainSettings, *labels: tuple[str, ...]) -> Network:
     backbone = load_backbone(
         settings.backbone,
         image_size=settings.image_size,
@@ -47,9 +46,9 @@ def new_network(settings: TrainSettings, labels: tuple[str, ...]) -> Network:
         feature_map=settings.feature_map or settings.comparator == "relation_net",
         seed=settings.seed,
     )
-    directions = MOST_DIRECTIONS if settings.frozen and settings.residual else 0
-    head = Head(backbone.feature_shape, settings.architecture, settings.seed, directions)
-    return Network(backbone, head, labels)
+    directions = MOST_DIRECTIONS if settings.adapts else 0
+    head = new_head(backbone, settings.architecture, settings.seed, directions)
+    return Network(backbone, head, *labels)
 
 
 @distribution.explaining_failures()
@@ -74,17 +73,19 @@ def train(
         path, MODEL_FILE, settings, classes | validation, distribution.is_chief(strategy)
     )
     with strategy.scope():
-        network = new_network(settings, tuple(classes))
+        network = new_network(settings, tuple(classes), tuple(validation))
     backbone = network.backbone
     if settings.frozen:
-        tables = list(map(Embedder(backbone).examples, (classes, validation)))
+        embedder = Embedder(backbone)
+        tables = [embedder.examples(x, patches=settings.adapts) for x in (classes, validation)]
     else:
         backbone.unfreeze()
-        tables = [load_pixels(part, backbone.spec.image_size) for part in (classes, validation)]
+        size, resample = backbone.spec.image_size, backbone.spec.resample
+        tables = [load_pixels(part, size, resample) for part in (classes, validation)]
     require_classes(tables[1].counts, 1, 2)
     job = EpisodicJob(network, tables[0], tables[1], settings, strategy)
     with workdir.claimed():
         run = loop.Run(job, workdir)
-        if run.is_new and settings.last_step and network.head.domain.directions:
+        if run.is_new and settings.last_step and settings.adapts:
             job.whiten_domain()
         return run.descend()

@@ -1,7 +1,7 @@
 """easyfsl's and scikit-learn's classifiers, tuned on validation episodes and run on test ones.
 
 usage: classifiers.py FOLDER. It reads FOLDER/task.npz, and writes FOLDER/METHOD.npz with each
-episode's probabilities and scores. Every method may centre on the training classes' mean.
+episode's probabilities and scores. Every method may centre on the mean of the whole set.
 """
 
 import itertools
@@ -78,12 +78,12 @@ def main(folder: Path) -> None:
     def answers(
         method: Method, split: str, features: str, **options: Any
     ) -> Iterator[tuple[Answer, np.ndarray]]:
-        rows = task[split] - (task["centre"] if features == "centred" else 0)
+        rows = task["rows"] - (task["rows"].mean(0) if features == "centred" else 0)
         if features != "raw":
             rows = rows / np.linalg.norm(rows, axis=1, keepdims=True)
         for index in range(int(task[f"{split}/episodes"])):
             support, labels, query, target = (
-                task[f"{split}/{index}/{part}"] for part in ("support", "labels", "query", "target")
+                task[f"{split}/{index}/{part}"] for part in ("support", "owners", "query", "target")
             )
             yield method(rows[support], labels, rows[query], **options), target
 

@@ -11,7 +11,7 @@ from dynfew import storage
 from dynfew.data.batcher import Batcher
 from dynfew.data.examples import Examples
 from dynfew.data.shuffler import Shuffler
-from dynfew.evaluation.metrics import mean_and_interval
+from dynfew.evaluation.measures import mean_and_interval
 from dynfew.settings import EvaluateSettings, PretrainSettings, RunSettings, TrainSettings
 from dynfew.storage import Arrays, Json
 from experiments.stablehlo import EPISODES, IMAGES

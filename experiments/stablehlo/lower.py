@@ -64,7 +64,7 @@ def _pretraining(run: Run, settings: PretrainSettings) -> tuple[_Programs, Json]
         batch = job.shuffler.batch(step)
         programs.add("step", job.untraced_step, _SCALAR, _SCALAR, *batch)
     pixels = tf.zeros([IMAGES, *model.backbone.pixel_spec.shape[1:]], tf.uint8)
-    programs.add("classify", lambda x: model.classifier(model.backbone(x, False)), pixels)
+    programs.add("classify", lambda x: model.classifier(model.backbone(x, False).vector), pixels)
     return programs, {
         "stored": storage.unpack(job.result())[0],
         "batch_size": job.shuffler.batch_size,
@@ -74,7 +74,7 @@ def _pretraining(run: Run, settings: PretrainSettings) -> tuple[_Programs, Json]
 
 
 def _episodic(run: Run, settings: TrainSettings) -> tuple[_Programs, Json]:
-    if settings.ways == 1 or (settings.frozen and settings.residual):
+    if settings.ways == 1 or settings.adapts:
         raise DynfewError(f"{run.name} fits or validates in NumPy, and cannot be lowered")
     source = run.after.settings if run.after else settings
     fresh = {name: getattr(source, name) for name in ("backbone", "width", "image_size")}
@@ -85,7 +85,7 @@ def _episodic(run: Run, settings: TrainSettings) -> tuple[_Programs, Json]:
     table = _blank(run.splits["train"], row)
     job = EpisodicJob(network, table, table, settings, tf.distribute.get_strategy())
     programs = _Programs(network, job)
-    programs.add("embed", lambda x: backbone(x, False), pixels)
+    programs.add("embed", lambda x: backbone(x, False).vector, pixels)
     if settings.frozen:
         sample = table.rows[table.sample().indices()]
         programs.add("standardise", head.standardise_like, sample)

@@ -9,15 +9,15 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+from dynfew.metric.groups import unit
+from dynfew.model.head import Head
 
 from dynfew.backbones.embedder import Embedder
 from dynfew.evaluation.episodes import Evaluator, unequal_episodes
-from dynfew.evaluation.metrics import mean_and_interval
+from dynfew.evaluation.measures import mean_and_interval
 from dynfew.gallery.enrolment import refit
 from dynfew.gallery.prediction import Predictor
 from dynfew.gallery.store import transaction
-from dynfew.metric.groups import unit
-from dynfew.model.head import Head
 from dynfew.model.network import Network, open_network
 from dynfew.settings import DEFAULT_ACCEPT_RATE, Architecture
 from dynfew.storage import Json

@@ -1,1 +1,0 @@
-"""Whitening and calibration, fitted to a set of examples in NumPy."""

@@ -1,0 +1,38 @@
+"""Images of nothing: plain colours and noise. What looks like them is never known."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dynfew.features import Array
+from dynfew.scoring.arrays import namespace, products, unit
+
+# A query is blank if it is nearer to one of these than this share of any example's distance.
+_NEARER = 0.6
+
+
+def blank_images() -> list[np.ndarray]:
+    colours = (255, 255, 255), (0, 0, 0), (128, 128, 128), (200, 40, 40), (40, 90, 200)
+    shapes = (224, 224, 3), (224, 224), (64, 64, 3), (640, 640, 3)
+    rng = np.random.default_rng(1)
+    return [np.full((64, 64, 3), colour, np.uint8) for colour in colours] + [
+        rng.integers(256, size=shape, dtype=np.uint8) for shape in shapes
+    ]
+
+
+class Blanks(NamedTuple):
+    """A class that is itself blank, such as an empty tray, leaves that blank no reach."""
+
+    vectors: Array  # [B, d]
+    reach: Array  # [B]
+
+    @classmethod
+    def fit(cls, blanks: np.ndarray, examples: np.ndarray) -> "Blanks":
+        """From the vectors of `blank_images` [B, d] and of the examples [N, d]."""
+        nearest = 1 - (unit(examples) @ unit(blanks).T).max(0)
+        return cls(unit(blanks), _NEARER * nearest - 1e-4)
+
+    def __call__(self, vectors: Array) -> Array:
+        """[Q, d] to booleans [Q, 1]."""
+        within = self.reach - (1 - products(unit(vectors), self.vectors))
+        return namespace(vectors).max(within, -1, keepdims=True) > 0

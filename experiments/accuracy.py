@@ -1,0 +1,117 @@
+"""Galleries on the twelve sets, each under the tuning that left it out, beside the peers.
+
+usage: python -m experiments.accuracy [accuracy] [backbones]
+"""
+
+import dataclasses
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dynfew.backbones.catalogue import DEFAULT, RECORDS
+from dynfew.data.examples import Examples
+from dynfew.evaluation.episodes import Episode
+from dynfew.evaluation.measures import auroc, calibration_error, mean_and_interval
+from dynfew.scoring.arrays import class_means, softmax, unit
+from dynfew.scoring.fitting import Context
+from dynfew.storage import Json
+from experiments import common, sets, tuning
+
+EPISODES = 20
+_STRANGERS = 60
+
+# For each episode: probabilities [Q, C], and a score [Q] of being known at all.
+Answers = list[tuple[np.ndarray, np.ndarray]]
+
+
+def gallery(episodes: Sequence[Episode], context: Context) -> Answers:
+    answers = (episode.answers(context) for episode in episodes)
+    return [(each.probabilities, each.known_probability) for each in answers]
+
+
+def without_patches(episodes: Sequence[Episode]) -> Answers:
+    bare = dataclasses.replace(episodes[0].table, patches=None)
+    return gallery([dataclasses.replace(episode, table=bare) for episode in episodes], Context())
+
+
+def cosine(episodes: Sequence[Episode]) -> Answers:
+    rows = unit(episodes[0].table.rows)
+    scores = [rows[e.query] @ unit(class_means(rows[e.support], e.owners)).T for e in episodes]
+    return [(softmax(each), each.max(1)) for each in scores]
+
+
+def peers(table: Examples, episodes: Sequence[Episode]) -> tuple[dict[str, Answers], Json]:
+    """Each peer's answers, and the settings that it chose on other episodes of this very set."""
+    arrays: dict[str, Any] = {"rows": table.rows}
+    choosing = sets.episodes(table, 14, 10, 5, seed=7) + sets.episodes(table, 14, 1, 3, seed=8)
+    for split, some in (("validation", choosing), ("test", episodes)):
+        arrays[f"{split}/episodes"] = len(some)
+        for index, episode in enumerate(some):
+            for name in ("support", "owners", "query", "target"):
+                arrays[f"{split}/{index}/{name}"] = getattr(episode, name)
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(Path(folder, "task.npz"), **arrays)
+        chosen = common.run_peer("classifiers", folder)
+        flat = {name: list(np.load(Path(folder, f"{name}.npz")).values()) for name in chosen}
+    return {n: list(zip(a[::2], a[1::2], strict=True)) for n, a in flat.items()}, chosen
+
+
+def summarise(episodes: Sequence[Episode], answers: Answers) -> Json:
+    """By AUROC where there are strangers, and else by accuracy and calibration."""
+    pairs = [*zip(episodes, answers, strict=True)]
+    if episodes[0].target.min() < 0:
+        areas = [auroc(known[e.target >= 0], known[e.target < 0]) for e, (_, known) in pairs]
+        return {"auroc": mean_and_interval(areas)}
+    right = [shares.argmax(1) == episode.target for episode, (shares, _) in pairs]
+    confidence = np.concat([shares.max(1) for shares, _ in answers])
+    return {
+        "accuracy": mean_and_interval([*map(np.mean, right)]),
+        "ece": calibration_error(confidence, np.concat(right)),
+    }
+
+
+def _measure(backbone: str, name: str, with_peers: bool) -> Json:
+    table, context = tuning.task(backbone, name)
+    protocols = {
+        "1 to 10": sets.episodes(table, 14, 10, EPISODES, seed=0),
+        "1": sets.episodes(table, 14, 1, 2 * EPISODES, seed=1),
+    }
+    if with_peers:
+        protocols["strangers"] = sets.episodes(table, 14, 10, EPISODES, 2, _STRANGERS)
+    episodes = [episode for some in protocols.values() for episode in some]
+    answers, chosen = peers(table, episodes) if with_peers else ({}, {})
+    answers["Cosine to the mean"] = cosine(episodes)
+    answers["dynfew without patches"] = without_patches(episodes)
+    answers["dynfew"] = gallery(episodes, context)
+    methods: Json = {}
+    for method, found in answers.items():
+        left = iter(found)
+        methods[method] = {
+            protocol: summarise(some, [next(left) for _ in some])
+            for protocol, some in protocols.items()
+        }
+    print(
+        backbone,
+        name,
+        {m: round(s["1 to 10"]["accuracy"][0], 3) for m, s in methods.items()},
+        flush=True,
+    )
+    return {"methods": methods, "settings": chosen}
+
+
+def accuracy() -> Json:
+    return {"sets": {name: _measure(DEFAULT, name, with_peers=True) for name in sets.ALL}}
+
+
+def backbones() -> Json:
+    others = [backbone for backbone in RECORDS if backbone != DEFAULT]
+    return {
+        "backbones": {b: {n: _measure(b, n, False)["methods"] for n in sets.ALL} for b in others}
+    }
+
+
+if __name__ == "__main__":
+    common.main({"accuracy": accuracy, "backbones": backbones})

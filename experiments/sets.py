@@ -1,0 +1,96 @@
+"""The twelve image sets of the benchmark, and their features before any projection."""
+
+import dataclasses
+import functools
+from pathlib import Path
+
+import numpy as np
+
+from dynfew.backbones.base import pooled
+from dynfew.backbones.registry import load_backbone
+from dynfew.data.examples import Examples, load_pixels
+from dynfew.data.folders import ImageSet, read_classes
+from dynfew.data.streams import chunks
+from dynfew.evaluation.episodes import Episode, unequal_episodes
+from dynfew.features import Features
+from dynfew.progress import progress
+from dynfew.runtime import tf
+from dynfew.scoring.arrays import ranks
+from experiments import common
+
+# name: (folder, most classes, most images of each)
+HARD = {
+    "blood": ("blood", 8, 30),
+    "handsigns": ("handsigns", 10, 30),
+    "logos": ("logos", 27, 24),
+    "plankton": ("plankton", 30, 20),
+    "satellite": ("satellite", 7, 30),
+    "seedlings": ("seedlings", 12, 30),
+    "steel": ("steel", 6, 30),
+}
+CLASSIC = {
+    "CUB": ("cub200", 14, 20),
+    "Caltech-101": ("caltech101", 14, 20),
+    "CIFAR-100": ("cifar100-sample", 14, 20),
+    "miniImageNet": ("miniimagenet-sample", 14, 20),
+    "Omniglot": ("omniglot/images_evaluation", 14, 20),
+}
+ALL = HARD | CLASSIC
+
+
+def images(name: str) -> ImageSet:
+    """Classes at even steps through the set, and the first images of each."""
+    folder, most, each = ALL[name]
+    classes = [*read_classes(common.data_root() / folder).items()]
+    picks = np.linspace(0, len(classes) - 1, min(most, len(classes))).astype(int)
+    return {classes[index][0]: classes[index][1][:each] for index in picks}
+
+
+@functools.cache
+def raw(backbone: str, name: str) -> Examples:
+    """With `patches` [N, 49, C] as float16. They are kept under --runs."""
+    classes, path = images(name), Path(common.RUNS.value, "features", backbone, f"{name}.npz")
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        np.savez(path, **embed(backbone, classes)._asdict())
+    with np.load(path) as found:
+        counts = [*map(len, classes.values())]
+        return Examples.stacked([*classes], counts, found["vector"], found["patches"])
+
+
+def embed(name: str, classes: ImageSet) -> Features:
+    backbone = load_backbone(name)
+
+    @tf.function(input_signature=[backbone.pixel_spec], autograph=False)
+    def run(pixels: tf.Tensor) -> Features:
+        last, local = backbone.maps(pixels, training=False)
+        patches = tf.reshape(local, [-1, local.shape[1] ** 2, local.shape[3]])
+        return Features(tf.reduce_mean(last, [1, 2]), tf.cast(pooled(patches), tf.float16))
+
+    pixels = load_pixels(classes, backbone.spec.image_size, backbone.spec.resample).rows
+    batches = chunks(progress(pixels, "embedding", len(pixels)), 8)
+    return Features.concatenate([run(np.array(batch)) for batch in batches])
+
+
+def projected(table: Examples, centre: np.ndarray, projection: np.ndarray) -> Examples:
+    """As a gallery would store it."""
+    assert table.patches is not None
+    patches = (table.patches.reshape(-1, len(centre)) - centre) @ projection
+    features = Features(table.rows, patches.reshape(*table.patches.shape[:2], -1)).compact()
+    return dataclasses.replace(table, patches=features.patches)
+
+
+def episodes(
+    table: Examples, ways: int, most: int, count: int, seed: int, strangers: int = 0
+) -> list[Episode]:
+    """Up to `ways` classes of 1 to `most` examples, with 10 queries each."""
+    usable = table.select(np.flatnonzero(table.counts >= 12))
+    classes = len(usable.counts) * 2 // 3 if strangers else len(usable.counts)
+    shots = range(1, most + 1)
+    return [*unequal_episodes(usable, min(ways, classes), shots, 10, count, seed, strangers)]
+
+
+def lopsided(episode: Episode) -> Episode:
+    """With one example left of each class but the largest."""
+    kept = (ranks(episode.owners) == 0) | (episode.owners == np.bincount(episode.owners).argmax())
+    return dataclasses.replace(episode, support=episode.support[kept], owners=episode.owners[kept])

@@ -1,0 +1,98 @@
+"""Whether the accept rate holds on fresh photos, at any count, and blanks stay unknown.
+
+usage: python -m experiments.trust
+"""
+
+import dataclasses
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from dynfew.backbones.catalogue import DEFAULT
+from dynfew.data.examples import Examples
+from dynfew.evaluation.episodes import Episode
+from dynfew.features import Features
+from dynfew.scoring.blanks import blank_images
+from dynfew.scoring.fitting import Sample, fit
+from dynfew.settings import DEFAULT_ACCEPT_RATE
+from dynfew.storage import Json
+from experiments import common, sets, tuning
+
+_WAYS, _EACH, _STRANGERS = (3, 6, 14), 5, 30
+COUNTS = {"1": (1, 1), "2 to 3": (2, 3), "4 or more": (4, 10)}
+
+
+def _embedded(images: list[np.ndarray]) -> Features:
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder, f"{index}.png") for index in range(len(images))]
+        for image, path in zip(images, paths, strict=True):
+            Image.fromarray(image).save(path)
+        return sets.embed(DEFAULT, {"blank": paths})
+
+
+def _fresh_blanks() -> list[np.ndarray]:
+    """Other sizes, colours and noises than those that a gallery knows."""
+    rng = np.random.default_rng(99)
+    colours = (255, 255, 255), (0, 0, 0), (200, 200, 200), (30, 160, 60), (245, 225, 180)
+    shapes = (100, 150, 3), (256, 256, 3), (480, 640, 3), (300, 300)
+    plain = [np.full((300, 400, 3), colour, np.uint8) for colour in colours]
+    gaussian = rng.normal(128, 40, (224, 224, 3)).clip(0, 255).astype(np.uint8)
+    return [*plain, gaussian, *(rng.integers(256, size=s, dtype=np.uint8) for s in shapes)]
+
+
+def _galleries(table: Examples) -> Iterator[tuple[str, Episode]]:
+    for ways in _WAYS:
+        for kind, most in (("1 to 10 examples", 10), ("1 to 3", 3), ("All have 1", 1)):
+            for episode in sets.episodes(table, ways, most, _EACH, 10 * ways + most, _STRANGERS):
+                yield kind, episode
+                if most == 10:
+                    yield "All but one have 1", sets.lopsided(episode)
+
+
+def trust() -> Json:
+    blanks, fresh = _embedded(blank_images()), _embedded(_fresh_blanks())
+    rows = []
+    for name in sets.ALL:
+        (table, context), left_out = tuning.task(DEFAULT, name), tuning.left_out(DEFAULT, name)
+        context = dataclasses.replace(context, blanks=blanks.vector)
+        empty = Features(fresh.vector, (fresh.patches - left_out.centre) @ left_out.projection)
+        for kind, episode in _galleries(table):
+            sample = Sample.of(table.features(episode.support), episode.owners, context)
+            classifier, member = fit(sample, DEFAULT_ACCEPT_RATE), episode.target >= 0
+            known = classifier(table.features(episode.query)).known
+            counts = np.bincount(episode.owners)[episode.target[member]]
+            rows.append(
+                (name, kind, counts, known[member], known[~member], classifier(empty).known)
+            )
+    return {
+        "by_kind": {
+            k: _figures([r[2:] for r in rows if r[1] == k])
+            for k in dict.fromkeys(r[1] for r in rows)
+        },
+        "by_set": {
+            name: {
+                k: _figures([r[2:] for r in rows if r[:2] == (name, k)])
+                for k in ("1 to 10 examples", "All have 1")
+            }
+            for name in sets.ALL
+        },
+    }
+
+
+def _figures(galleries: list[tuple[np.ndarray, ...]]) -> Json:
+    counts, members, strangers, blanks = map(np.concat, zip(*galleries, strict=True))
+    groups = {name: members[(counts >= a) & (counts <= b)] for name, (a, b) in COUNTS.items()}
+    return {
+        "members": members.mean(),
+        "by_count": {name: group.mean() for name, group in groups.items() if len(group)},
+        "at_85": np.mean([each[1].mean() >= 0.85 for each in galleries]),
+        "strangers": strangers.mean(),
+        "blanks": blanks.mean(),
+    }
+
+
+if __name__ == "__main__":
+    common.main({"trust": trust})
