@@ -8,13 +8,16 @@ setup(
     description="Few-shot image classification for classes of unequal size, on TensorFlow",
     long_description=Path(__file__).with_name("README.md").read_text("utf-8"),
     long_description_content_type="text/markdown",
-    python_requires=">=3.11",
+    python_requires=">=3.11,<3.14",  # TensorFlow 2.21 has no later builds.
     packages=find_packages(include=["dynfew", "dynfew.*"]),
-    package_data={"dynfew": ["py.typed", "backbones/tuned/*.npz"]},
+    package_data={"dynfew": ["py.typed", "backbones/tuned/*.npz", "review/page/*"]},
     entry_points={"console_scripts": ["dynfew = dynfew.__main__:main"]},
     install_requires=[
         "absl-py>=2.1",
+        "ai-edge-litert>=2.4",
+        "beautifulsoup4",  # tensorflow-datasets builds CUB with this and scipy.
         "filelock>=3.16",
+        "flask>=3.1",
         "huggingface-hub>=0.30",
         "importlib-resources",  # tensorflow-datasets imports it without declaring it.
         "keras>=3.15,<3.16",  # keras-hub 0.32 fails to import with 3.16.
@@ -24,6 +27,8 @@ setup(
         "pillow>=11.3",
         "pillow-heif>=1.0",
         "safetensors",  # KerasHub reads hf:// weights with it.
+        "scikit-learn>=1.6",
+        "scipy",
         "tensorboard",
         "tensorflow>=2.21,<2.22",  # No newer than the server: it may lack newer ops.
         "tensorflow-datasets>=4.9.10",
@@ -32,6 +37,6 @@ setup(
     ],
     extras_require={
         "cuda": ["tensorflow[and-cuda]>=2.21,<2.22"],
-        "dev": ["hypothesis", "jax", "mypy", "pytest", "pytest-xdist", "ruff"],
+        "dev": ["hypothesis", "jax", "mypy", "playwright", "pytest", "pytest-xdist", "ruff"],
     },
 )

@@ -6,6 +6,9 @@ import sys
 COMMANDS = {
     "enroll": "Add photos to a gallery.",
     "predict": "Name photos with a gallery.",
+    "review": "Label, correct and try a gallery on a local page.",
+    "suggest": "Name the photos most worth labelling.",
+    "sort": "Copy photos into class folders.",
     "list": "Show a gallery's classes.",
     "relabel": "Move examples, or rename or merge classes.",
     "history": "List the changes to a gallery.",

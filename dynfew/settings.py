@@ -9,6 +9,7 @@ from dynfew.errors import DynfewError
 
 DEFAULT_ACCEPT_RATE = 0.95
 DEFAULT_SHOTS = (1, 2, 3, 4, 5)
+SURE = 0.8  # An answer below this probability is in doubt.
 FROM_SCRATCH = ("conv4", "mnist_cnn", "resnet12")
 
 

@@ -83,7 +83,7 @@ def _lake_runs(network: Network) -> list[float]:
     root, embedder, found = common.data_root() / "omniglot/all_runs", Embedder(network.backbone), []
     for answers in sorted(root.glob("run*/class_labels.txt")):
         files = [root / name for name in answers.read_text().split()]
-        features = tf.constant(embedder.examples({"run": files}).rows)
+        features = tf.constant(embedder.examples({"run": [*files]}).rows)
         logits = network.head(features[None, 1::2, None], features[None, ::2], training=False)
         found.append(float(np.mean(np.argmax(logits[0], 1) == np.arange(20))))
     return found

@@ -30,7 +30,7 @@ def _embedded(images: list[np.ndarray]) -> Features:
         paths = [Path(folder, f"{index}.png") for index in range(len(images))]
         for image, path in zip(images, paths, strict=True):
             Image.fromarray(image).save(path)
-        return sets.embed(DEFAULT, {"blank": paths})
+        return sets.embed(DEFAULT, {"blank": [*paths]})
 
 
 def _fresh_blanks() -> list[np.ndarray]:

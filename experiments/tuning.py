@@ -22,7 +22,7 @@ from dynfew.evaluation.episodes import Episode
 from dynfew.scoring import prior
 from dynfew.scoring.arrays import unit
 from dynfew.scoring.attention import Attention, best_matches, centre_weights, directions
-from dynfew.scoring.described import Described
+from dynfew.scoring.described import Aids, Described
 from dynfew.scoring.fitting import Context, Sample
 from dynfew.scoring.recipe import Choice, Recipe, combine, options
 from dynfew.scoring.terms import TERMS
@@ -100,10 +100,10 @@ def _scored(
         return Described(vector, joint, np.zeros((len(rows), 0, 0)))
 
     examples, queries, owners = described(episode.support), described(episode.query), episode.owners
-    offered = options(2, share > 0, share > 0, is_trained=False)
+    offered = options(2, share > 0, share > 0, Aids())
     recipe = {name: Choice(o.weights[0], 1.0) for name, o in offered.items() if o.weights[0]}
-    parts = {n: TERMS[n].fit(examples, owners, [1.0], None)[0](queries, None) for n in recipe}
-    sample = Sample(examples, owners, np.arange(len(owners)), None, None, 1.0, Context())
+    parts = {n: TERMS[n].fit(examples, owners, [1.0], Aids())[0](queries, None) for n in recipe}
+    sample = Sample(examples, owners, np.arange(len(owners)), None, None, 1.0, Context(), Aids())
     return sample, recipe, *combine(recipe, parts)
 
 

@@ -12,8 +12,9 @@ from dynfew.model.trained import TrainedHead
 from dynfew.runtime import tf
 from dynfew.scoring import attention, terms, validation
 from dynfew.scoring.arrays import class_means, unit
-from dynfew.scoring.attention import Attention, Landmarks
+from dynfew.scoring.attention import Attention
 from dynfew.scoring.classifier import Classifier
+from dynfew.scoring.described import Aids
 from dynfew.scoring.duplicates import merge_duplicates
 from dynfew.scoring.fitting import Context, Sample, fit
 from dynfew.scoring.trials import logistic
@@ -160,7 +161,9 @@ def test_no_term_sees_the_examples_that_it_is_tested_on(monkeypatch):
     monkeypatch.setattr(terms.VectorTerm, "fit", spy)
     sample, tested = Sample.of(features, owners, CONTEXT), []
     folds = validation.member_folds(owners)
-    for rows, _ in validation.cross_validate(sample.examples, owners, folds, {"vector": [1]}, None):
+    for rows, _ in validation.cross_validate(
+        sample.examples, owners, folds, {"vector": [1]}, Aids()
+    ):
         np.testing.assert_array_equal(seen[-1], np.delete(features.vector, rows, 0))
         tested += rows.tolist()
     assert sorted(tested) == list(range(30))
@@ -227,7 +230,7 @@ def test_every_term_is_the_same_in_numpy_in_a_graph_and_once_stored():
             examples, queries = (
                 Features(x.vector, x.patches.repeat(5, 1)) for x in (examples, queries)
             )
-        classifier = fitted(examples, owners, context=context)
+        classifier = fitted(examples, owners, context=dataclasses.replace(context, pile=queries))
         covered |= {name for name, choice in classifier.recipe.items() if choice.weight}
         specs = Features(*(tf.TensorSpec([None, *x.shape[1:]], x.dtype) for x in queries))
         graph = tf.function(classifier.converted(tf.Variable).__call__, [specs], autograph=False)
@@ -245,8 +248,28 @@ def test_every_term_is_the_same_in_numpy_in_a_graph_and_once_stored():
 def test_landmarks_cover_every_class_before_any_has_two(monkeypatch):
     monkeypatch.setattr(attention, "_LANDMARKS", (7, 7))
     owners = np.repeat(np.arange(4), [50, 1, 2, 9])
-    assert np.bincount(owners[attention.landmark_rows(owners)]).tolist() == [2, 1, 2, 2]
-    assert Landmarks.fit(ATTENTION, draw([7], True)[0].patches).basis.shape == (7, 7)
+    assert np.bincount(attention.landmark_patches(owners, owners, owners[:0])).tolist() == [
+        2,
+        1,
+        2,
+        2,
+    ]
+    assert (
+        attention.landmark_patches(owners[:2], owners[:2], owners[-9:]).tolist()
+        == [0] * 2 + [3] * 5
+    )
+
+
+def test_a_pile_helps_and_gives_no_trials():
+    counts = [1, 1, 2] * 4
+    loose, _ = draw([25] * 12 + [10] * 3, True, noise=2, draw=2)  # The last three are strangers.
+    examples, owners = draw(counts + [1] * 3, True, noise=2)
+    queries, truth = draw([30] * 12 + [0] * 3, True, noise=2, draw=1)
+    examples, owners = examples.take(owners < 12), owners[owners < 12]
+    sample = Sample.of(examples, owners, Context(ATTENTION, pile=loose))
+    found = [fit(sample, 0.95)(queries), fitted(examples, owners)(queries)]
+    helped, alone = (np.mean(each.probabilities.argmax(1) == truth) for each in found)
+    assert helped > alone + 0.05 and len(sample.owners) == sum(counts)
 
 
 def test_the_logistic_fit_finds_the_least_cross_entropy():

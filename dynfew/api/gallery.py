@@ -1,38 +1,45 @@
 """`dynfew.Gallery`."""
 
-from collections.abc import Iterator, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
 from dynfew.api.networks import PathLike
+from dynfew.api.piles import require_count
 from dynfew.backbones import cache
 from dynfew.data import sources
-from dynfew.data.folders import as_label, read_classes
+from dynfew.data.folders import read_classes
+from dynfew.data.labels import as_label
+from dynfew.data.layout import Layout, checked
 from dynfew.data.sources import Images, Offer
 from dynfew.errors import DynfewError
 from dynfew.gallery import history
-from dynfew.gallery.answers import Prediction
+from dynfew.gallery.answers import Prediction, Suggestion
+from dynfew.gallery.database import NoGalleryError
 from dynfew.gallery.records import UNLABELLED, Change, EnrolResult, Example, Summary
 from dynfew.gallery.store import transaction
-from dynfew.settings import DEFAULT_SHOTS
+from dynfew.settings import DEFAULT_SHOTS, SURE
 from dynfew.storage import Json
 
 if TYPE_CHECKING:
     from dynfew.gallery.engine import Engine
     from dynfew.gallery.prediction import Predictor
+    from dynfew.gallery.suggestions import Pile
 
 
 class Gallery:
     """Enrolled classes in one file, which the first `enroll` creates.
 
     Wherever images are taken, give one or several of: a file, a folder, a label file, encoded
-    bytes, an array [H, W, C] or a PIL image.
+    bytes, an array [H, W, C] or a PIL image. `layout` says how to read the first three.
     """
 
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
         self._engine: Engine | None = None
         self._loaded: Predictor | None = None
+        self._pile: Pile | None = None
 
     def enroll(
         self,
@@ -48,6 +55,7 @@ class Gallery:
         exact: bool = False,
         dry_run: bool = False,
         fit: bool = True,
+        **layout: Unpack[Layout],
     ) -> EnrolResult:
         """Adds images under `label`, or under the labels that their folders or file give them.
 
@@ -58,8 +66,11 @@ class Gallery:
         """
         if accept_rate is not None and not 0 < accept_rate < 1:
             raise DynfewError(f"accept_rate must be between 0 and 1, not {accept_rate}")
-        given = [s for s in sources.labelled(images, label, strict=sync) if s.offers]
-        loose = [] if unlabelled is None else sources.unlabelled(unlabelled)
+        known: dict[str, int] = {}
+        with contextlib.suppress(NoGalleryError):
+            known = self.classes()
+        given = sources.labelled(images, label, checked(layout), known, strict=sync)
+        loose = [] if unlabelled is None else sources.unlabelled(unlabelled, {})
         if not given:
             if sync or not (loose or any(x is not None for x in (model, backbone, accept_rate))):
                 raise DynfewError("there are no images to enrol")
@@ -91,13 +102,14 @@ class Gallery:
         top_k: int = 5,
         exact: bool = False,
         report: PathLike | None = None,
+        **layout: Unpack[Layout],
     ) -> list[Prediction]:
         """One answer for each image, in order. `label` also asks "is this a `label`?".
 
         `exact` turns off the fast paths, and computes as an export does. `report` is an HTML
         page to write.
         """
-        return [*self.stream(images, label, top_k=top_k, exact=exact, report=report)]
+        return [*self.stream(images, label, top_k=top_k, exact=exact, report=report, **layout)]
 
     def stream(
         self,
@@ -107,11 +119,13 @@ class Gallery:
         top_k: int = 5,
         exact: bool = False,
         report: PathLike | None = None,
+        **layout: Unpack[Layout],
     ) -> Iterator[Prediction]:
         """`predict`, one answer at a time. The report appears after the last."""
         from dynfew.gallery.report import reported, require_page
 
-        queries, asked = sources.unlabelled(images), None if label is None else as_label(label)
+        queries = sources.unlabelled(images, checked(layout))
+        asked = None if label is None else as_label(label, self.classes())
         if report is not None:
             require_page(Path(report))
         answers = self._predictor()(
@@ -121,6 +135,62 @@ class Gallery:
             return (prediction for prediction, _ in answers)
         return reported(Path(report), self.path, ((p, item.picture) for p, item in answers))
 
+    def suggest(
+        self,
+        images: Images,
+        count: int = 10,
+        *,
+        backbone: str | None = None,
+        progress: Callable[[int, int], None] | None = None,
+        **layout: Unpack[Layout],
+    ) -> list[Suggestion]:
+        """The photos most worth labelling: doubtful ones, and groups that may be a new class.
+
+        Until the gallery has classes they are typical ones, by `backbone` if it does not exist.
+        `progress(done, total)` is called while images are embedded.
+        """
+        require_count(count)
+        queries, predictor, enrolled = sources.unlabelled(images, checked(layout)), None, set()
+        from dynfew.gallery.engine import Engine
+        from dynfew.gallery.suggestions import Pile
+
+        try:
+            with transaction(self.path) as store:
+                enrolled = {each.digest for each in store.entries() if each.label != UNLABELLED}
+                self._engine = Engine.stored(store, self._engine)
+        except NoGalleryError:
+            from dynfew.model.network import open_network
+
+            self._engine = self._engine or Engine.of(open_network(None, backbone), None)
+        if enrolled:
+            predictor = self._predictor()
+        if not (self._pile and self._pile.is_of(queries, self._engine)):
+            self._pile = Pile(queries, self._engine, progress)
+        return self._pile.suggest(count, predictor, enrolled)
+
+    def sort(
+        self,
+        images: Images,
+        output: PathLike,
+        *,
+        min_probability: float = SURE,
+        **layout: Unpack[Layout],
+    ) -> dict[str, int]:
+        """Copies files into class folders under `output`, and returns each folder's number.
+
+        Photos below `min_probability` go to `_unsure`, and strangers to `_unknown`.
+        """
+        from dynfew.gallery.sorting import copy_all, files_outside
+
+        if not 0 <= min_probability <= 1:
+            raise DynfewError(f"min_probability must be from 0 to 1, not {min_probability}")
+        files = files_outside(Path(output), sources.unlabelled(images, checked(layout)))
+        predictor = self._predictor()
+        answers = (answer for answer, _ in predictor(files, top_k=1))
+        return copy_all(
+            zip(files, answers, strict=True), predictor.labels, Path(output), min_probability
+        )
+
     def classes(self) -> dict[str, int]:
         """The number of examples in each class."""
         with transaction(self.path) as store:
@@ -128,7 +198,7 @@ class Gallery:
 
     def examples(self, label: str) -> list[Example]:
         with transaction(self.path) as store:
-            return store.examples(as_label(label))
+            return store.examples(as_label(label, store.counts()))
 
     def picture(self, id: int) -> bytes:
         """The image file that the gallery keeps of an example."""
@@ -144,8 +214,9 @@ class Gallery:
 
     def relabel(self, label: str, to: str, ids: Sequence[int] | None = None) -> int:
         """Moves the examples with these `ids`, or renames or merges the class. Returns how many."""
-        old, new = as_label(label), as_label(to)
         with transaction(self.path, write=True) as store:
+            old = as_label(label, known := store.counts())
+            new = as_label(to, known.keys() - {old})
             with history.recording(store, "relabel") as change:
                 for example in store.chosen(old, ids):
                     change.relabel(example, old, new)
@@ -166,7 +237,7 @@ class Gallery:
             raise DynfewError("give either a label or `unlabelled`")
         with transaction(self.path, write=True) as store:
             count, digests = history.remove(
-                store, UNLABELLED if label is None else as_label(label), ids
+                store, UNLABELLED if label is None else as_label(label, store.counts()), ids
             )
         cache.forget(digests)
         return count
@@ -181,12 +252,22 @@ class Gallery:
         with transaction(self.path, write=True, discard=dry_run) as store:
             return history.undo(store)
 
-    def evaluate(self, data: PathLike | None = None, *, report: PathLike | None = None) -> Json:
+    def evaluate(
+        self,
+        data: PathLike | None = None,
+        *,
+        report: PathLike | None = None,
+        **layout: Unpack[Layout],
+    ) -> Json:
         """How good the gallery is, on labelled photos or else by cross-validation."""
         from dynfew.gallery.audit import audit
         from dynfew.gallery.report import require_page, write_evaluation
 
-        photos = None if data is None else read_classes(Path(data))
+        photos = (
+            None
+            if data is None
+            else read_classes(Path(data), checked(layout), "test", self.classes())
+        )
         if report is not None:
             require_page(Path(report))
         figures = audit(predictor := self._predictor(), photos)

@@ -3,10 +3,14 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
 
 from dynfew.data.folders import ImageSet, read_classes
+from dynfew.data.layout import Layout, checked, taken_from
 from dynfew.data.named import Dataset, read_splits
+from dynfew.data.sources import Images, path_of, unlabelled
 from dynfew.errors import DynfewError
 from dynfew.settings import DEFAULT_SHOTS, EvaluateSettings, PretrainSettings, TrainSettings
 
@@ -19,12 +23,12 @@ PathLike = str | os.PathLike[str]
 
 def train(data: PathLike | Dataset, workdir: PathLike, **settings: Any) -> "History":
     """Trains a network, or resumes. `data` is a folder of class folders, a CSV or a named set."""
-    options = TrainSettings(**settings)
+    layout, options = taken_from(settings), TrainSettings(**settings)
     if isinstance(data, Dataset) and data.split in (None, "train"):
         splits = read_splits(data)
         classes, validation = splits["train"], splits["validation"]
     else:
-        classes, validation = _classes(data, "train"), None
+        classes, validation = _classes(data, layout, "train"), None
     from dynfew.training.train import train
 
     return train(classes, validation, Path(workdir), options)
@@ -32,7 +36,8 @@ def train(data: PathLike | Dataset, workdir: PathLike, **settings: Any) -> "Hist
 
 def pretrain(data: PathLike | Dataset, workdir: PathLike, **settings: Any) -> "History":
     """Trains a backbone by plain classification. `workdir` then serves as a backbone's name."""
-    options, classes = PretrainSettings(**settings), _classes(data, "train")
+    layout, options = taken_from(settings), PretrainSettings(**settings)
+    classes = _classes(data, layout, "train")
     from dynfew.training.pretraining import pretrain
 
     return pretrain(classes, Path(workdir), options)
@@ -46,11 +51,36 @@ def evaluate(
     **settings: Any,
 ) -> list["Result"]:
     """Accuracy by ways and shots, of a trained `model` or else of a `backbone` alone."""
-    options, classes = EvaluateSettings(**settings), _classes(data, "test")
+    layout, options = taken_from(settings), EvaluateSettings(**settings)
+    classes = _classes(data, layout, "test")
     from dynfew.evaluation.benchmark import evaluate
     from dynfew.model.network import open_network
 
     return evaluate(open_network(model, backbone), classes, options)
+
+
+def embed(
+    images: Images,
+    model: PathLike | None = None,
+    *,
+    backbone: str | None = None,
+    exact: bool = False,
+    **layout: Unpack[Layout],
+) -> np.ndarray:
+    """The backbone's vector for each image, in order: float32 [N, d]."""
+    sources = unlabelled(images, checked(layout))
+    from dynfew.gallery.engine import Engine
+    from dynfew.model.network import open_network
+
+    network = open_network(model, backbone)
+    vectors = np.empty((len(sources), network.backbone.feature_size), np.float32)
+    for row, item in enumerate(Engine.of(network, None).embedder(exact)(sources, cached=False)):
+        if item.features is None:
+            raise DynfewError(
+                f"cannot read {path_of(sources[row]) or f'image {row}'}: {item.error}"
+            )
+        vectors[row] = item.features.vector
+    return vectors
 
 
 def export(
@@ -73,9 +103,9 @@ def export(
     return export(Servable(open_network(model, backbone)), Path(output), shots)
 
 
-def _classes(data: PathLike | Dataset, usual_split: str) -> ImageSet:
+def _classes(data: PathLike | Dataset, layout: Layout, usual_split: str) -> ImageSet:
     if not isinstance(data, Dataset):
-        return read_classes(Path(data))
+        return read_classes(Path(data), layout, usual_split)
     split = data.split or usual_split
     if not (classes := read_splits(data)[split]):
         raise DynfewError(f"this copy of {data.name} has none of the {split} classes")

@@ -1,14 +1,16 @@
 """Images to features: decoding on threads, the cache, and the backbone in batches."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from PIL import Image
 
 from dynfew.backbones.base import Backbone
 from dynfew.backbones.cache import FeatureCache
-from dynfew.data import images
+from dynfew.data import decoding, images
 from dynfew.data.examples import Examples, collect
 from dynfew.data.folders import ImageSet
 from dynfew.data.streams import chunks, map_ahead
@@ -97,10 +99,12 @@ class Embedder:
             item = Embedded(images.digest(data))
             item.features = cache.get(item.digest) if cache else None
             if item.features is None or picture:
-                image = images.decode(data, self._at_least)
-                item.picture = images.picture(image) if picture else b""
-                if item.features is None:
-                    item.pixels = images.pixels(image, self._size, self._backbone.spec.resample)
+                decoding.read(data, self._at_least, functools.partial(self._fill, item, picture))
         except images.UnreadableImageError as error:
             return Embedded(error=str(error))
         return item
+
+    def _fill(self, item: Embedded, picture: bool, image: Image.Image) -> None:
+        item.picture = images.picture(image) if picture else b""
+        if item.features is None:
+            item.pixels = images.pixels(image, self._size, self._backbone.spec.resample)

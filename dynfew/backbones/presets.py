@@ -26,7 +26,13 @@ class KerasBackbone(Backbone):
         self.weights = [variable.value for variable in model.weights]
 
     def forward(self, x: tf.Tensor, training: bool) -> Maps:
-        y = self._run(tf.cast(x, tf.float32))
+        # Keras hands grouped convolutions to XLA, which TF Serving lacks. This keeps them plain.
+        was_inlining = tf.config.functions_run_eagerly()
+        tf.config.run_functions_eagerly(True)
+        try:
+            y = self._run(tf.cast(x, tf.float32))
+        finally:
+            tf.config.run_functions_eagerly(was_inlining)
         if isinstance(y, dict):  # A pyramid of maps, of which the smallest is the last.
             y = min(y.values(), key=lambda each: each.shape[1])
         if not tf.is_tensor(y) or y.shape.rank not in (2, 3, 4):
@@ -40,7 +46,14 @@ class KerasBackbone(Backbone):
 
 
 def from_keras_hub(source: str, image_size: int | None) -> tuple[Any, BackboneSpec]:
+    import keras
     import keras_hub
+
+    if keras.backend.backend() != "tensorflow":
+        raise DynfewError(
+            f"this program loaded Keras on {keras.backend.backend()}, and {source} needs it on "
+            "TensorFlow: use the backbone once from the command line, or set KERAS_BACKEND"
+        )
 
     size, scale, offset = _preprocessing(source)
     blank = keras_hub.models.Backbone.from_preset(source, load_weights=False)

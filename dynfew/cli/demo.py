@@ -15,6 +15,7 @@ from dynfew.cli.command import Command
 from dynfew.cli.evaluate import print_results
 from dynfew.cli.output import percent, print_table
 from dynfew.data.folders import read_classes
+from dynfew.data.images import encoded
 from dynfew.errors import log
 
 if TYPE_CHECKING:
@@ -71,7 +72,7 @@ def _ask(exported: Path, data: Path) -> None:
     model = tf.saved_model.load(str(exported))
     classes = {label: paths for label, paths in read_classes(data).items() if len(paths) > 5}
     shown, other = list(classes)[:2]
-    files = [path.read_bytes() for path in (*classes[shown][:6], classes[other][0])]
+    files = [encoded(path) for path in (*classes[shown][:6], classes[other][0])]
     features = model.signatures["embed"](images=tf.constant(files))["features"]
     rows = []
     for name, count in (("shot_2", 2), ("shot_5", 5)):

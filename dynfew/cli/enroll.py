@@ -27,11 +27,12 @@ def define(values: flags.FlagValues) -> None:
         "accept_rate", None, "Share of true members to accept; 0.95 until set.", flag_values=values
     )
     options.define_exact(values)
+    options.define_layout(values)
 
 
 def run(values: flags.FlagValues, paths: list[str]) -> None:
     settings = {name: getattr(values, name) for name in _SETTINGS.split()}
-    done = dynfew.Gallery(values.gallery).enroll(paths, **settings)
+    done = dynfew.Gallery(values.gallery).enroll(paths, **settings, **options.layout_of(values))
     counts = f"{done.added} added, {done.unchanged} unchanged"
     counts += f", {done.relabelled} relabelled, {done.removed} removed" * values.sync
     counts += f", {done.unlabelled} added to the pile" * bool(values.unlabelled)

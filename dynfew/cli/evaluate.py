@@ -34,16 +34,15 @@ def define(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues, _: list[str]) -> None:
     settings = options.settings_of(values, EvaluateSettings)
+    layout = options.layout_of(values)
     if values.gallery:
-        options.refuse(
-            values, "--gallery", "model", "backbone", "dataset", "split", "data_dir", *settings
-        )
-        audit = dynfew.Gallery(values.gallery).evaluate(values.data, report=values.report)
+        options.refuse(values, "--gallery", "model", "backbone", "dataset", "data_dir", *settings)
+        audit = dynfew.Gallery(values.gallery).evaluate(values.data, report=values.report, **layout)
         (print_json if values.format == "json" else _print_audit)(audit)
         return
     options.refuse(values, "a model or a backbone", "report")
     results = dynfew.evaluate(
-        options.data_of(values), values.model, backbone=values.backbone, **settings
+        options.data_of(values), values.model, backbone=values.backbone, **settings, **layout
     )
     if values.format == "json":
         print_json({"results": [dataclasses.asdict(result) for result in results]})
@@ -89,11 +88,12 @@ def _print_audit(audit: Json) -> None:
 def _print_section(title: str, rows: list[Json], most: int = _MOST_ROWS) -> None:
     print(f"\n{title}{'' if rows else ': none'}")
     if rows:
+        columns = [*dict.fromkeys(name for row in rows for name in row)]
         cells = [
-            [percent(v) if v is None or isinstance(v, float) else v for v in row.values()]
+            [percent(v) if v is None or isinstance(v, float) else v for v in map(row.get, columns)]
             for row in rows[:most]
         ]
-        print_table(list(rows[0]), cells)
+        print_table(columns, cells)
     if len(rows) > most:
         print(f"and {len(rows) - most} more, which --format=json lists")
 

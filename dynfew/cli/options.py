@@ -7,6 +7,7 @@ from typing import Any
 from absl import flags
 
 from dynfew import Dataset, DynfewError
+from dynfew.data.layout import Layout
 from dynfew.settings import Checked
 
 
@@ -62,29 +63,49 @@ def settings_of(values: flags.FlagValues, settings: type[Checked]) -> dict[str, 
 
 
 def define_data(values: flags.FlagValues) -> None:
-    flags.DEFINE_string(
-        "data", None, "A folder of class folders, or a CSV of path and label.", values
-    )
+    flags.DEFINE_string("data", None, "A folder of class folders, or a label file.", values)
     flags.DEFINE_string(
         "dataset", None, "A named set, such as omniglot, fc100 or tfds:NAME.", values
     )
-    flags.DEFINE_string("split", None, "Of a named set: train, validation, test or all.", values)
+    define_layout(values)
     flags.DEFINE_string(
         "data_dir", None, "A local copy of the named set, or TFDS's directory.", values
     )
+
+
+def define_layout(values: flags.FlagValues) -> None:
+    for name, about in {
+        "split": "Which to read, where there are several: train, validation, test or all.",
+        "path_column": "The column of a label file that names the images.",
+        "label_column": "The column of a label file that holds the labels.",
+        "image_root": "The folder that a label file's paths start from.",
+    }.items():
+        flags.DEFINE_string(name, None, about, values)
+    about = "Labels that differ only in case or end punctuation are different classes."
+    flags.DEFINE_bool("keep_spellings", False, about, values)
+
+
+def layout_of(values: flags.FlagValues) -> dict[str, Any]:
+    return {name: values[name].value for name in Layout.__annotations__ if values[name].present}
 
 
 def data_of(values: flags.FlagValues) -> str | Dataset:
     if bool(values.data) == bool(values.dataset):
         raise DynfewError("give either --data or --dataset")
     if values.dataset:
+        refuse(values, "--dataset", *Layout.__annotations__.keys() - {"split"})
         return Dataset(values.dataset, values.split, values.data_dir)
-    refuse(values, "--data", "split", "data_dir")
+    refuse(values, "--data", "data_dir")
     return str(values.data)
 
 
 def define_gallery(values: flags.FlagValues) -> None:
     flags.DEFINE_string("gallery", None, "The gallery's file.", values)
+
+
+def require_paths(paths: list[str]) -> None:
+    if not paths:
+        raise DynfewError("give at least one image or folder")
 
 
 def ids_of(words: list[str]) -> list[int] | None:
@@ -100,10 +121,14 @@ def define_network(values: flags.FlagValues) -> None:
         "A work directory of `dynfew train`; in `enroll`, `none` takes it off.",
         values,
     )
+    define_backbone(values)
+
+
+def define_backbone(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "backbone",
         None,
-        "Without a model: siglip2_base (the default), dinov2_small, resnet50, a KerasHub preset "
+        "siglip2_base (the default), dinov2_small, resnet50, a KerasHub preset "
         "or a `pretrain` directory.",
         values,
     )

@@ -1,9 +1,11 @@
 """Results as text. Labels and paths come from users, and stay text wherever they go."""
 
+import csv
 import json
 import re
+import sys
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 
 def printable(text: str) -> str:
@@ -15,6 +17,15 @@ def spreadsheet_cell(value: object) -> object:
     """A leading apostrophe keeps a spreadsheet from running text as a formula."""
     risky = isinstance(value, str) and re.match(r"[\t\r\n]|\s*[=+\-@]", value)
     return f"'{value}" if risky else value
+
+
+def csv_printer(header: Sequence[str]) -> Callable[[Sequence[object]], object]:
+    """Prints the header, and gives a function that prints a row."""
+    # Windows would add a second line end, and write in its own code page.
+    sys.stdout.reconfigure(encoding="utf-8", newline="")  # type: ignore[union-attr]
+    writer = csv.writer(sys.stdout)
+    writer.writerow(header)
+    return lambda row: writer.writerow(map(spreadsheet_cell, row))
 
 
 def percent(share: float | None) -> str:

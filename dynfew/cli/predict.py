@@ -5,7 +5,6 @@ folder or a CSV with a `path` column.
 """
 
 import contextlib
-import csv
 import sys
 from collections.abc import Callable
 
@@ -16,7 +15,7 @@ import dynfew
 from dynfew import Prediction
 from dynfew.cli import options
 from dynfew.cli.command import Command
-from dynfew.cli.output import percent, print_json, spreadsheet_cell, table_line, text_width
+from dynfew.cli.output import csv_printer, percent, print_json, table_line, text_width
 from dynfew.errors import log
 
 Printer = Callable[[Prediction], object]
@@ -27,16 +26,16 @@ def define(values: flags.FlagValues) -> None:
     flags.DEFINE_string("label", None, "Also answer: is the image of this class?", values)
     flags.DEFINE_integer("top_k", 5, "Classes to list in jsonl.", 1, flag_values=values)
     options.define_exact(values)
+    options.define_layout(values)
     options.define_format(values, "jsonl", "csv")
     flags.DEFINE_string("report", None, "Also write this HTML page.", values)
 
 
 def run(values: flags.FlagValues, paths: list[str]) -> None:
-    if not paths:
-        raise dynfew.DynfewError("give at least one image or folder")
+    options.require_paths(paths)
     gallery = dynfew.Gallery(values.gallery)
     settings = {name: getattr(values, name) for name in ("label", "top_k", "exact", "report")}
-    answers = gallery.stream(paths, **settings)
+    answers = gallery.stream(paths, **settings, **options.layout_of(values))
     show = _printer(values.format, [*gallery.classes()], ["match_probability"] * bool(values.label))
     for prediction in answers:
         if prediction.error:
@@ -51,9 +50,8 @@ def _printer(kind: str, labels: list[str], extra: list[str]) -> Printer:
         return lambda prediction: print_json(prediction.as_dict(), indent=None)
     if kind == "csv":
         columns = ["path", "label", "probability", "known", "known_probability", *extra, "error"]
-        writer = csv.writer(sys.stdout)
-        writer.writerow(columns)
-        return lambda p: writer.writerow(spreadsheet_cell(getattr(p, name)) for name in columns)
+        show = csv_printer(columns)
+        return lambda prediction: show([getattr(prediction, name) for name in columns])
     header = ["label", "probability", "known", *extra, "path"]
     widths = [max(map(text_width, ["label", *labels])), *map(len, header[1:])]
     print(table_line(header, widths))

@@ -17,7 +17,11 @@ def define(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues, _: list[str]) -> None:
     settings = options.settings_of(values, TrainSettings)
-    print(dynfew.train(options.data_of(values), values.workdir, **settings))
+    print(
+        dynfew.train(
+            options.data_of(values), values.workdir, **settings, **options.layout_of(values)
+        )
+    )
 
 
 COMMAND = Command(__doc__, define, run, required=["workdir"])

@@ -1,7 +1,7 @@
 """Classes of unequal size to batches that are tagged with their shot count."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -55,6 +55,28 @@ class Batcher:
 
     def __post_init__(self) -> None:
         require_classes(self.examples.counts, max(self.shots), min(self.ways, 2))
+
+    @classmethod
+    def of(
+        cls,
+        rows: np.ndarray,
+        labels: Sequence[Hashable],
+        *,
+        shots: Sequence[int],
+        ways: int,
+        queries: int,
+        tasks: int = 1,
+        seed: int = 0,
+    ) -> "Batcher":
+        """From any `rows` [N, ...], and a label for each."""
+        if len(rows) != len(labels):
+            raise DynfewError(f"there are {len(rows)} rows, but {len(labels)} labels")
+        names, owners, counts = np.unique(
+            np.asarray(labels), return_inverse=True, return_counts=True
+        )
+        ordered = np.asarray(rows)[np.argsort(owners, kind="stable")]
+        examples = Examples.stacked([*map(str, names)], counts.tolist(), ordered)
+        return cls(examples, shots, ways, queries, tasks, seed)
 
     def indices(self, step: int) -> Batch:
         """A batch that holds row numbers in place of rows."""

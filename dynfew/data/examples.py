@@ -4,14 +4,14 @@ import dataclasses
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 
-from dynfew.data import images
-from dynfew.data.folders import ImageSet, as_text
+from dynfew.data import decoding, images
+from dynfew.data.folders import ImageSet
+from dynfew.data.labels import as_text
 from dynfew.data.streams import chunks, map_ahead
-from dynfew.errors import DynfewError, log
+from dynfew.errors import DynfewError, log, some
 from dynfew.features import Features
 from dynfew.progress import progress
 
@@ -76,6 +76,8 @@ def collect(classes: ImageSet, results: Iterable[Sequence[np.ndarray] | str]) ->
             counts[label] = counts.get(label, 0) + 1
         if not counts:
             raise DynfewError("none of the images can be read")
+        if lost := [label for label in classes if label not in counts]:
+            log.warning(f"left out {some(lost, 20)}: none of the images can be read")
         file.flush()
         layout = [(str(index), part.dtype, part.shape) for index, part in enumerate(parts)]
         table = np.asarray(np.memmap(file, layout, "r"))
@@ -85,9 +87,13 @@ def collect(classes: ImageSet, results: Iterable[Sequence[np.ndarray] | str]) ->
 def load_pixels(classes: ImageSet, size: int, resample: str = "bicubic") -> Examples:
     """Decodes every image once, to uint8 rows [size, size, 3]."""
 
-    def read(path: Path) -> list[np.ndarray] | str:
+    def read(path: images.File) -> list[np.ndarray] | str:
         try:
-            return [images.pixels(images.decode(images.encoded(path), 2 * size), size, resample)]
+            return [
+                decoding.read(
+                    images.encoded(path), 2 * size, lambda x: images.pixels(x, size, resample)
+                )
+            ]
         except images.UnreadableImageError as error:
             return str(error)
 

@@ -1,74 +1,91 @@
 """The one image reader, shared by training, enrolment and prediction."""
 
+import contextlib
+import dataclasses
 import hashlib
 import io
 import os
+import stat
 from pathlib import Path
 
 import numpy as np
-import pillow_heif
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import Image
 
-from dynfew.errors import DynfewError
-
-pillow_heif.register_heif_opener()
+from dynfew.data import decoding
+from dynfew.data.decoding import UnreadableImageError as UnreadableImageError
+from dynfew.data.levels import to_8_bits
 
 ImageLike = str | os.PathLike[str] | bytes | np.ndarray | Image.Image
+Box = tuple[float, float, float, float]
 
-MAX_PIXELS = 80_000_000
 MAX_FILE_BYTES = 500_000_000
 PICTURE_SIDE = 448
-# JPEG's blocks would be large beside the details of an image this small.
-_LOSSLESS_PIXELS = 160 * 160
-FORMAT_NAMES = "JPEG, PNG, WebP, GIF, BMP, TIFF, PPM, HEIC or AVIF"
-_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "HEIF")
-_SUFFIXES = {
+SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".heic", ".heif", ".avif"),
 }
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
+# Most are TIFF inside, and would be read as their small preview.
+RAW_SUFFIXES = {
+    *(".3fr", ".arw", ".cr2", ".cr3", ".dng", ".erf", ".iiq", ".nef", ".nrw", ".orf", ".pef"),
+    *(".raf", ".rw2", ".sr2", ".srw"),
 }
-_TOO_LARGE = f"above the limit of {MAX_PIXELS // 10**6} megapixels"
+# JPEG's blocks would be large beside the details of an image this small.
+_LOSSLESS_PIXELS = 160 * 160
 
 
-class UnreadableImageError(DynfewError):
-    """One image cannot be used. Work on many images names it and goes on."""
+@dataclasses.dataclass(frozen=True)
+class Region:
+    """Part of a photo as it is shown upright. Wherever a path is wanted, it is the photo's.
+
+    The `box` is left, top, right and bottom: in pixels or, if none is above 1, as shares.
+    """
+
+    file: Path
+    box: Box
+
+    def __fspath__(self) -> str:
+        return str(self.file)
+
+    def cut_from(self, image: Image.Image) -> Image.Image:
+        size = np.array(image.size * 2)
+        corners = np.multiply(self.box, size if max(self.box) <= 1 else 1).round().clip(0, size)
+        left, top, right, bottom = corners.tolist()
+        if right <= left or bottom <= top:
+            raise UnreadableImageError(f"the box {self.box} holds none of its {image.size} pixels")
+        return image.crop((left, top, right, bottom))
+
+
+File = Path | Region
 
 
 def is_image(path: Path) -> bool:
     """Whether a file is meant as an image, by its suffix or else by its first bytes."""
-    if path.suffix.lower() in _SUFFIXES:
+    if path.suffix.lower() in SUFFIXES:
         return True
-    if not path.is_file():
-        return False
-    try:
-        Image.open(path, formats=_FORMATS).close()
-    except Image.DecompressionBombError:
-        return True
-    except (OSError, ValueError):
-        return False
-    return True
+    if path.is_file():
+        with contextlib.suppress(OSError, UnreadableImageError), path.open("rb") as file:
+            start = file.read(16)
+            return bool(
+                decoding.format_of(start) and decoding.opened(start + file.read(MAX_FILE_BYTES))
+            )
+    return False
 
 
 def encoded(image: ImageLike) -> bytes:
-    """The bytes of an image file. Arrays and PIL images are encoded without loss."""
+    """The bytes of an image file. Arrays, PIL images and regions are encoded without loss."""
     if isinstance(image, bytes):
         return image
+    if isinstance(image, Region):
+        return decoding.read(encoded(image.file), None, lambda whole: _plain(image.cut_from(whole)))
     if isinstance(image, np.ndarray | Image.Image):
-        buffer = io.BytesIO()
-        _upright_rgb(_from_array(image) if isinstance(image, np.ndarray) else image).save(
-            buffer, "PPM"
-        )
-        return buffer.getvalue()
+        return _plain(_in_memory(_from_array(image) if isinstance(image, np.ndarray) else image))
     try:
-        if os.path.getsize(image) > MAX_FILE_BYTES:
+        status = os.stat(image)
+        if not stat.S_ISREG(status.st_mode):  # Reading a pipe could wait for ever.
+            raise UnreadableImageError("not a regular file")
+        if Path(image).suffix.lower() in RAW_SUFFIXES:
+            raise UnreadableImageError("a RAW file: export it as JPEG or TIFF")
+        if status.st_size > MAX_FILE_BYTES:
             raise UnreadableImageError(f"above the limit of {MAX_FILE_BYTES // 10**6} MB a file")
         return Path(image).read_bytes()
     except OSError as error:
@@ -89,22 +106,8 @@ def has_digest(file: ImageLike, expected: str) -> bool:
 
 
 def decode(data: bytes, at_least: int | None = None) -> Image.Image:
-    """An upright RGB image, over white where it was transparent.
-
-    With `at_least`, a JPEG may be decoded at a fraction of its size, down to that many pixels
-    a side.
-    """
-    if not data:
-        raise UnreadableImageError("the file is empty")
-    try:
-        image = Image.open(io.BytesIO(data), formats=_FORMATS)
-    except Image.DecompressionBombError as error:
-        raise UnreadableImageError(_TOO_LARGE) from error
-    except UnidentifiedImageError as error:
-        raise UnreadableImageError(f"not a {FORMAT_NAMES} image") from error
-    except Exception as error:  # Pillow's plug-ins raise many kinds.
-        raise UnreadableImageError(f"truncated or damaged ({error})") from error
-    return _upright_rgb(image, at_least)
+    """An upright RGB image. With `at_least`, it may be reduced, down to that many pixels a side."""
+    return decoding.read(data, at_least, Image.Image.copy)
 
 
 def pixels(image: Image.Image, size: int, resample: str) -> np.ndarray:
@@ -114,23 +117,14 @@ def pixels(image: Image.Image, size: int, resample: str) -> np.ndarray:
 
 def picture(image: Image.Image) -> bytes:
     """What a gallery keeps of a photo: enough to embed it again, and no metadata."""
-    small = _reduced(image, min(PICTURE_SIDE / min(image.size), 2 * PICTURE_SIDE / max(image.size)))
+    scale = min(1, PICTURE_SIDE / min(image.size), 2 * PICTURE_SIDE / max(image.size))
+    width, height = (max(1, round(side * scale)) for side in image.size)
+    small = image.resize((width, height), reducing_gap=3)
     if small.width * small.height > _LOSSLESS_PIXELS:
         return jpeg(small, quality=90)
     buffer = io.BytesIO()
     Image.fromarray(np.asarray(small)).save(buffer, "PNG")
     return buffer.getvalue()
-
-
-def thumbnail(data: bytes, side: int) -> bytes:
-    """An image file as a JPEG that fits a square."""
-    image = decode(data, side)
-    return jpeg(_reduced(image, side / max(image.size)), quality=85)
-
-
-def _reduced(image: Image.Image, scale: float) -> Image.Image:
-    size = [max(1, round(side * min(1, scale))) for side in image.size]
-    return image.resize((size[0], size[1]), reducing_gap=3)
 
 
 def jpeg(image: Image.Image, quality: int) -> bytes:
@@ -140,12 +134,31 @@ def jpeg(image: Image.Image, quality: int) -> bytes:
     return buffer.getvalue()
 
 
+def _plain(image: Image.Image) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, "PPM")
+    return buffer.getvalue()
+
+
+def _in_memory(image: Image.Image) -> Image.Image:
+    if image.width * image.height > decoding.MAX_PIXELS:
+        raise UnreadableImageError(f"above the limit of {decoding.MAX_PIXELS // 10**6} megapixels")
+    try:
+        image.load()
+    except Exception as error:
+        raise UnreadableImageError(f"truncated or damaged ({error})") from error
+    return decoding.upright_rgb(image)
+
+
 def _from_array(array: np.ndarray) -> Image.Image:
     """Takes [H, W] or [H, W, 1 to 4], as uint8, uint16, bool or floats from 0 to 1."""
     if not array.size or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] <= 4)):
         raise UnreadableImageError(f"an array must be [H, W] or [H, W, 1 to 4], not {array.shape}")
     if array.dtype == np.uint16:
-        array = (array >> 8).astype(np.uint8)
+        colours, alpha = np.split(
+            np.atleast_3d(array), [1 if array.ndim == 2 or array.shape[2] < 3 else 3], 2
+        )
+        array = np.dstack([to_8_bits(colours), (alpha >> 8).astype(np.uint8)])
     elif array.dtype.kind in "fb" and ((array >= 0) & (array <= 1)).all():
         array = np.round(array * 255.0).astype(np.uint8)
     elif array.dtype != np.uint8:
@@ -153,37 +166,3 @@ def _from_array(array: np.ndarray) -> Image.Image:
             f"the range of these {array.dtype} pixels is unknown: give uint8, or floats from 0 to 1"
         )
     return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
-
-
-def _upright_rgb(image: Image.Image, at_least: int | None = None) -> Image.Image:
-    if image.width * image.height > MAX_PIXELS:
-        raise UnreadableImageError(f"{image.width}×{image.height} is {_TOO_LARGE}")
-    try:
-        if at_least and image.format in ("JPEG", "MPO"):
-            image.draft(None, (at_least, at_least))
-        image.load()
-    except Exception as error:
-        raise UnreadableImageError(f"truncated or damaged ({error})") from error
-    turn = _UPRIGHT.get(_orientation(image))
-    # Pillow holds 16-bit PNG and PPM files as 32-bit integers too.
-    if image.mode == "F" or (image.mode == "I" and image.format not in ("PNG", "PPM")):
-        image = _from_array(np.asarray(image))
-    elif image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white.
-        wide = np.asarray(image)
-        grey = np.where(wide == image.info.get("transparency", -1), 255, wide >> 8)
-        image = Image.fromarray(grey.clip(0, 255).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    if image.mode != "RGB":
-        image = image.convert("RGB")
-    return image if turn is None else image.transpose(turn)
-
-
-def _orientation(image: Image.Image) -> int:
-    """From EXIF alone, as browsers and the export read it: `getexif` would also consult XMP."""
-    exif = Image.Exif()
-    try:
-        exif.load(image.info.get("exif", b""))
-        return int(exif.get(ExifTags.Base.Orientation, 1))
-    except Exception:  # Broken metadata does not spoil good pixels.
-        return 1

@@ -1,63 +1,167 @@
-"""Reads labels from a CSV file, as spreadsheets save it."""
+"""Makes sense of a label file's columns."""
 
 import csv
-import io
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from dynfew.errors import DynfewError
+from dynfew.data.images import Box, File, Region
+from dynfew.data.layout import Layout, split_of
+from dynfew.data.locating import locate
+from dynfew.data.tables import NoHeaderError, Row, key_of, read_table
+from dynfew.errors import DynfewError, log, some
+
+SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl")
+# The usual names of a column, the surest first.
+_PATHS = (
+    "path",
+    "file filename filepath image imagefile imagename imagepath img imgname imgpath photo",
+    "imageid imgid",
+    "id",
+)
+_LABELS = ("label", "class classname labelname labels category choice breed species", "target")
+# The columns of a box, and how they give its left, top, right and bottom.
+_BOXES: dict[str, Callable[[float, float, float, float], Box]] = {
+    **dict.fromkeys(
+        ("xmin ymin xmax ymax", "x1 y1 x2 y2", "x0 y0 x1 y1", "left top right bottom"),
+        lambda left, top, right, bottom: (left, top, right, bottom),
+    ),
+    **dict.fromkeys(
+        ("x y width height", "x y w h", "left top width height", "xmin ymin width height"),
+        lambda x, y, w, h: (x, y, x + w, y + h),
+    ),
+    **dict.fromkeys(
+        ("xcenter ycenter width height", "cx cy w h"),
+        lambda x, y, w, h: (x - w / 2, y - h / 2, x + w / 2, y + h / 2),
+    ),
+}
+_OF_A_BOX = {"", "xmin", "ymin", "xmax", "ymax"}
 
 
-def read_manifest(path: Path, *columns: str) -> list[tuple[Path, tuple[str, ...]]]:
-    """Each row's image, and its cells in `columns`. Relative paths start at the CSV's folder."""
+class NoLabelFileError(DynfewError):
+    """The file does not list images, or is the output of `dynfew predict`."""
+
+
+def is_manifest(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES and path.is_file()
+
+
+def read_manifest(
+    path: Path, layout: Layout, *, labelled: bool, strict: bool = False, is_guess: bool = False
+) -> list[tuple[File, str]]:
+    """Each row's image and, if `labelled`, its label. Rows without one need not be `strict`."""
+    given = layout.get("path_column")
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        header, rows = read_table(path, [key_of(given)] if given else " ".join(_PATHS).split())
+        keys = [*map(key_of, header)]
+        if is_guess and ("knownprobability" in keys or len(keys) < 2):
+            raise NoHeaderError
+        column = _column(header, given, _PATHS, "path")
+        if column is None:
+            raise NoHeaderError
+        rows = _of_split(rows, keys, layout.get("split"))
+        names = [_cell(row, column, "path") for row in rows]
+        files = locate(names, Path(layout.get("image_root") or path.parent))
+        if is_guess and not any(map(Path.is_file, files)):
+            raise NoHeaderError
+        boxes, used = _boxes(keys, rows)
+        labels = _labels(header, rows, {column, *used}, layout) if labelled else [""] * len(rows)
     except UnicodeDecodeError as error:
         raise DynfewError(f'{path} is not UTF-8 text: save it as "CSV UTF-8"') from error
-    try:
-        rows = [(_locate(path.parent, r[0]), r[1:]) for r in _rows(text, ("path", *columns))]
+    except NoHeaderError as error:
+        raise NoLabelFileError(
+            f"{path}: no header row names the columns `path` and `label`, or the like. Save it as "
+            "CSV with such a first row, or give --path_column and --label_column"
+        ) from error
     except (ValueError, csv.Error) as error:
         raise DynfewError(f"{path}: {error}") from error
     if not rows:
         raise DynfewError(f"{path} lists no images")
-    return rows
+    blank = [
+        str(line) for (line, _), label in zip(rows, labels, strict=True) if labelled and not label
+    ]
+    if blank and (strict or len(blank) == len(rows)):
+        raise DynfewError(f"{path}: line {blank[0]} has no label")
+    if blank:
+        log.warning(f"{path}: passed over {len(blank)} row(s) without a label (line {some(blank)})")
+    images: list[File] = [Region(f, box) if box else f for f, box in zip(files, boxes, strict=True)]
+    return [pair for pair in zip(images, labels, strict=True) if pair[1] or not labelled]
 
 
-def _rows(text: str, columns: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
-    """The header row settles the delimiter. Titles above it and empty rows are passed over."""
-    for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        headers = (_lower(row) for row in reader)
-        if header := next((row for row in headers if {*columns} <= {*row}), None):
-            break
-    else:
-        raise ValueError(f"no header row names the column(s) `{'` and `'.join(columns)}`")
-    if sum(map(header.count, columns)) > len(columns):
-        raise ValueError("the header row names `path` or `label` twice")
-    for row in reader:
-        if not any(_lower(row)) or _lower(row) == header:
-            continue
-        if any(_lower(row)[len(header) :]):
-            raise ValueError(
-                f"line {reader.line_num} has more cells than the header: "
-                f"put quotes around text that contains {delimiter!r}"
-            )
-        cells = dict(zip(header, (cell.strip() for cell in row), strict=False))
-        for column in columns:
-            if not cells.get(column):
-                raise ValueError(f"line {reader.line_num} has no {column}")
-            if "\n" in cells[column]:
-                raise ValueError(
-                    f"the {column} that ends on line {reader.line_num} spans several lines: "
-                    "look for a quote that is not closed"
-                )
-        yield tuple(cells[column] for column in columns)
+def _column(header: list[str], given: str | None, usual: Sequence[str], role: str) -> int | None:
+    for names in [[key_of(given)]] if given else map(str.split, usual):
+        found = [index for index, name in enumerate(header) if key_of(name) in names]
+        if len({key_of(header[index]) for index in found}) < len(found):
+            raise ValueError(f"the header row names `{header[found[0]]}` twice")
+        if len(found) > 1:
+            choices = " or ".join(header[index] for index in found)
+            raise ValueError(f"the {role} could be in {choices}: give --{role}_column")
+        if found:
+            return found[0]
+    if given:
+        raise ValueError(f"there is no column {given!r}, only {some(header, 20)}")
+    return None
 
 
-def _lower(row: list[str]) -> list[str]:
-    return [cell.strip().lower() for cell in row]
+def _cell(row: Row, column: int, role: str) -> str:
+    line, cells = row
+    if role == "path" and not cells[column]:
+        raise ValueError(f"line {line} has no path")
+    if "\n" in cells[column]:
+        raise ValueError(
+            f"the {role} that ends on line {line} spans several lines: "
+            "look for a quote that is not closed"
+        )
+    return cells[column]
 
 
-def _locate(folder: Path, name: str) -> Path:
-    """A backslash is a Windows separator, unless a file really has it in its name."""
-    return folder / name if (folder / name).exists() else folder / name.replace("\\", "/")
+def _of_split(rows: list[Row], keys: list[str], split: str | None) -> list[Row]:
+    if split in (None, "all") or "split" not in keys:
+        return rows
+    return [row for row in rows if split_of(row[1][keys.index("split")]) == split_of(str(split))]
+
+
+def _labels(header: list[str], rows: list[Row], taken: set[int], layout: Layout) -> list[str]:
+    rest = [
+        i for i, name in enumerate(header) if i not in taken and key_of(name) not in ("", "split")
+    ]
+    is_one_hot = len(rest) > 1 and all(
+        c[i] in ("0", "1", "0.0", "1.0") for _, c in rows for i in rest
+    )
+    given = layout.get("label_column")
+    column = _column(header, given, _LABELS[:1] if is_one_hot else _LABELS, "label")
+    if column is None and is_one_hot:
+        marked = {line: [header[i] for i in rest if float(cells[i])] for line, cells in rows}
+        for line, labels in marked.items():
+            if len(labels) > 1:
+                raise ValueError(f"line {line} has several classes, and an image can have one")
+        return ["".join(labels) for labels in marked.values()]
+    if column is None and len(rest) != 1:
+        choices = f" among {some([header[i] for i in rest], 20)}" * bool(rest)
+        raise ValueError(f"no column is called `label`: give --label_column{choices}")
+    return [_cell(row, rest[0] if column is None else column, "label") for row in rows]
+
+
+def _boxes(keys: list[str], rows: list[Row]) -> tuple[list[Box | None], list[int]]:
+    """Each row's box, if it has one, and the columns that they take."""
+    short = [key.removeprefix("bbox").removeprefix("box") if key else "-" for key in keys]
+    for names, corners in _BOXES.items():
+        if {*names.split()} <= {*short}:
+            columns = [*map(short.index, names.split())]
+            numbers = (_numbers(line, [cells[i] for i in columns]) for line, cells in rows)
+            return [corners(*each) if each else None for each in numbers], columns
+    if len({*short} & _OF_A_BOX) > 1 or (
+        "" in short and any("," in c[short.index("")] for _, c in rows)
+    ):
+        raise ValueError("its boxes need the four columns xmin, ymin, xmax and ymax")
+    return [None] * len(rows), []
+
+
+def _numbers(line: int, cells: list[str]) -> list[float]:
+    try:
+        numbers = [float(cell) for cell in cells] if any(cells) else []
+    except ValueError:
+        numbers = [math.nan]
+    if not all(map(math.isfinite, numbers)):
+        raise ValueError(f"the box on line {line} needs four numbers like 12 or 0.25, not {cells}")
+    return numbers

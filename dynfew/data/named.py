@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from dynfew.data import splits, unpacking
-from dynfew.data.folders import ImageSet, images_in
+from dynfew.data.folders import ImageSet
 from dynfew.data.tfds import read_tfds
+from dynfew.data.walking import images_in
 from dynfew.errors import DynfewError
 
 

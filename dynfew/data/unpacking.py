@@ -42,7 +42,7 @@ def unpacked(sources: Iterable[Path], items: Labelled) -> ImageSet:
                 partial.rename(folder)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
-    return {unquote(each.name[1:]): sorted(each.iterdir()) for each in folder.iterdir()}
+    return {unquote(each.name[1:]): [*sorted(each.iterdir())] for each in folder.iterdir()}
 
 
 def mnist_idx(image_files: list[Path]) -> Labelled:

@@ -15,6 +15,7 @@ from dynfew.evaluation.measures import mean_and_interval
 from dynfew.model.network import Network
 from dynfew.model.trained import TrainedHead
 from dynfew.progress import progress
+from dynfew.runtime import describe_devices
 from dynfew.settings import EvaluateSettings
 
 
@@ -42,6 +43,7 @@ def evaluate(network: Network, classes: ImageSet, settings: EvaluateSettings) ->
             )
     if 1 in all_ways and not network.trained_on:
         log.warning("an untrained network's yes/no threshold is a guess: a gallery fits its own")
+    log.info(f"device: {describe_devices()}")
     examples = Embedder(network.backbone).examples(classes, patches=settings.unequal)
     evaluator = Evaluator(network.head)
     context = network.context(TrainedHead(network.head) if network.trained_on else None)

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dynfew.data.images import Box
+
 
 class Candidate(NamedTuple):
     label: str
@@ -37,6 +39,7 @@ class Prediction:
     top: tuple[Candidate, ...] = ()
     match_probability: float | None = None
     error: str | None = None
+    box: Box | None = None  # if a label file gave one
     nearest: tuple[Neighbour, ...] = ()
     heat_map: np.ndarray | None = dataclasses.field(default=None, compare=False, repr=False)
 
@@ -47,3 +50,18 @@ class Prediction:
         }
         fields = vars(self) | lists | {"heat_map": None}
         return {"path": self.path} | {k: v for k, v in fields.items() if v is not None}
+
+
+@dataclasses.dataclass(frozen=True)
+class Suggestion:
+    """A photo worth labelling. `index` and `similar` are places among the images that were given.
+
+    `label` and `probability` are the gallery's guess, if there is a gallery.
+    """
+
+    path: str | None
+    reason: str
+    index: int
+    similar: tuple[int, ...] = ()
+    label: str | None = None
+    probability: float | None = None

@@ -6,13 +6,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from dynfew.data.folders import ImageSet, as_text
+from dynfew.data.folders import ImageSet
+from dynfew.data.labels import as_text
 from dynfew.errors import DynfewError, log
 from dynfew.evaluation.measures import wilson_interval
 from dynfew.gallery.contents import Contents
 from dynfew.gallery.prediction import Predictor
 from dynfew.gallery.records import Quality
-from dynfew.gallery.store import transaction
 from dynfew.scoring.classifier import Classifier
 from dynfew.scoring.validation import ABSENT, member_folds, stranger_folds
 from dynfew.storage import Json
@@ -46,14 +46,7 @@ def quality(contents: Contents) -> Quality:
 
 def audit(predictor: Predictor, held_out: ImageSet | None) -> Json:
     """The figures that docs/galleries.md describes, ready for JSON."""
-    with transaction(predictor.path) as store:
-        contents = (
-            Contents(store, predictor.engine)
-            if store.get("revision") == predictor.revision
-            else None
-        )
-    if contents is None:
-        raise DynfewError("the gallery changed while it was being read: try again")
+    contents = predictor.contents()
     validated, strangers = _cross_validate(contents, predictor.classifier, None)
     members, outsiders = [*validated.values()], []
     if held_out is not None:
@@ -126,7 +119,8 @@ def _on_photos(predictor: Predictor, photos: ImageSet, enrolled: set[str]) -> li
         elif item.digest in enrolled:
             seen += 1
         else:
-            source = {"label": label, "path": answer.path}
+            source: Json = {"label": label, "path": answer.path}
+            source |= {"box": answer.box} if answer.box else {}
             trials.append(_Trial(source, *answer.top[0], bool(answer.known)))
     if seen:
         log.warning(f"left out {seen} photo(s) that are enrolled, and so are not held out")

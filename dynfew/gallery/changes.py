@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from dynfew.data.folders import as_label, as_text
+from dynfew.data.labels import as_label, as_text
 from dynfew.data.sources import Offer, Source
 from dynfew.gallery import sync
 from dynfew.gallery.records import EnrolResult, Entry

@@ -1,13 +1,14 @@
 """Answers from a gallery: one backbone pass and one scoring call for each image."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from dynfew.backbones.embedder import Embedded
-from dynfew.data.images import ImageLike
+from dynfew.data.images import ImageLike, Region
 from dynfew.data.sources import path_of
 from dynfew.errors import DynfewError, log
 from dynfew.features import Features
@@ -45,8 +46,15 @@ class Predictor:
             ):
                 contents.save(store)
         assert classifier is not None
-        self.classifier = classifier
+        self.classifier, self._contents = classifier, contents
         self._explainer = Explainer(path, self.engine.fingerprint, classifier)
+
+    def contents(self) -> Contents:
+        """What the fit was made from."""
+        with transaction(self.path) as store:
+            if not self._contents and store.get("revision") != self.revision:
+                raise DynfewError("the gallery changed while it was being read: try again")
+            return self._contents or Contents(store, self.engine)
 
     def embedded(
         self, images: Sequence[ImageLike], *, exact: bool, cached: bool, pictures: bool = False
@@ -74,20 +82,20 @@ class Predictor:
         items = self.embedded(images, exact=exact, cached=cached, pictures=pictures)
 
         def answer(image: ImageLike, item: Embedded) -> tuple[Prediction, Embedded]:
-            if item.features is None:
-                return Prediction(path_of(image), error=item.error), item
-            return self._prediction(path_of(image), item.features, asked, top_k), item
+            found = Prediction(None, error=item.error)
+            if item.features is not None:
+                found = self._prediction(item.features, asked, top_k)
+            box = image.box if isinstance(image, Region) else None
+            return dataclasses.replace(found, path=path_of(image), box=box), item
 
         return map(answer, images, items)
 
-    def _prediction(
-        self, path: str | None, query: Features, asked: int | None, top_k: int
-    ) -> Prediction:
+    def _prediction(self, query: Features, asked: int | None, top_k: int) -> Prediction:
         [shares], [matches], [known], [known_probability] = self.classifier(query.take(None))
         order = np.argsort(-shares, kind="stable")[:top_k]
         top = tuple(Candidate(self.labels[index], float(shares[index])) for index in order)
         return Prediction(
-            path,
+            None,
             *top[0],
             bool(known),
             float(known_probability),

@@ -14,7 +14,7 @@ from dynfew import storage
 from dynfew.data import images
 from dynfew.errors import DynfewError
 from dynfew.gallery.answers import Candidate, Prediction
-from dynfew.gallery.overlay import overlay
+from dynfew.gallery.overlay import thumbnail
 from dynfew.gallery.prediction import Predictor
 from dynfew.gallery.store import Store, transaction
 from dynfew.storage import Json
@@ -96,7 +96,11 @@ def write_evaluation(path: Path, audit: Json, predictor: Predictor) -> None:
 
 
 def _mistakes(mistakes: list[Json], predictor: Predictor) -> Iterator[str]:
-    photos = [each["path"] for each in mistakes if "id" not in each]
+    photos: list[images.ImageLike] = [
+        images.Region(Path(each["path"]), each["box"]) if "box" in each else each["path"]
+        for each in mistakes
+        if "id" not in each
+    ]
     answers = predictor(photos, top_k=_CLASSES_SHOWN, cached=True, pictures=True)
     for mistake in mistakes:
         truth = f"<p>Labelled <b>{html.escape(mistake['label'])}</b></p>"
@@ -147,15 +151,13 @@ def _row(prediction: Prediction, picture: bytes, gallery: Path, before: str = ""
     kind, verdict = (
         ("known", prediction.label) if prediction.known else ("unknown", "None of these")
     )
-    figures = _figure(
-        images.thumbnail(picture, _SIDE), f"known: {prediction.known_probability:.0%}"
-    )
+    figures = _figure(thumbnail(picture, _SIDE), f"known: {prediction.known_probability:.0%}")
     # A transaction for each row, so that a long report keeps no writer waiting.
     with transaction(gallery) as store:
         if prediction.heat_map is not None:
             matched = prediction.known and store.has_several_classes()
             caption = "what matched" if matched else "what did not match"
-            figures += _figure(overlay(picture, prediction.heat_map, _SIDE), caption)
+            figures += _figure(thumbnail(picture, _SIDE, prediction.heat_map), caption)
         classes = "".join(_class(x, prediction, store) for x in prediction.top[:_CLASSES_SHOWN])
     title = f'<p><b class="{kind}">{html.escape(str(verdict))}</b></p>'
     return f"<section><div>{title}{figures}{before}{name}</div>{classes}</section>\n"
@@ -174,7 +176,7 @@ def _title(candidate: Candidate) -> str:
 def _example(store: Store, example: int, note: str) -> str:
     """Nothing, if it was removed while the page was being written."""
     picture = store.picture(example)
-    return _figure(images.thumbnail(picture, _SIDE), f"id {example}{note}") if picture else ""
+    return _figure(thumbnail(picture, _SIDE), f"id {example}{note}") if picture else ""
 
 
 def _figure(jpeg: bytes, caption: str) -> str:

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from dynfew.backbones import catalogue
-from dynfew.data.folders import as_text
 from dynfew.data.images import ImageLike
+from dynfew.data.labels import as_text
 from dynfew.errors import DynfewError, log, some
 from dynfew.gallery.contents import best_source
 from dynfew.gallery.engine import Engine

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dynfew.data import images
-from dynfew.data.folders import as_text, holds_images
+from dynfew.data.labels import as_text
 from dynfew.data.sources import Offer, Source
+from dynfew.data.walking import holds_images
 from dynfew.errors import DynfewError, some
 from dynfew.gallery.records import Entry
 

@@ -108,11 +108,12 @@ class Landmarks(NamedTuple):
         return rows / (1 + share) ** 0.5
 
 
-def landmark_rows(owners: np.ndarray) -> np.ndarray:
-    """The first example of each class, then the second, and so on, for as many as are afforded."""
+def landmark_patches(patches: np.ndarray, owners: np.ndarray, spare: np.ndarray) -> np.ndarray:
+    """As many as are afforded: each class's first example, each second, and so on, then `spare`."""
     shuffled = np.random.default_rng(0).permutation(len(owners))
-    count = np.clip(_MATCHES // len(owners), *_LANDMARKS)
-    return np.sort(np.lexsort((shuffled, ranks(owners)))[:count])
+    count = np.clip(_MATCHES // (len(owners) + len(spare)), *_LANDMARKS)
+    rows = np.sort(np.lexsort((shuffled, ranks(owners)))[:count])
+    return np.concat([patches[rows], spare[: count - len(rows)]])
 
 
 def _matches(attention: Attention, patches: Array, projected: Array) -> Array:

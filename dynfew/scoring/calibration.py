@@ -57,12 +57,11 @@ class Members:
         count, mean = 1 / (weights @ weights), weights @ best
         spread = np.sqrt(weights @ np.square(best - mean) * count / max(count - 1, 1))
         for_mean, for_spread = (trust(owners, classes, index) for index in (0, 1))
-        found = spread**2 * (1 + 1 / count)
         order = np.argsort(best)
         below = np.cumsum(weights[order]) - weights[order] / 2
         return cls(
             prior.mean + for_mean * (mean - prior.tried),
-            np.sqrt(for_spread * found + (1 - for_spread) * prior.spread**2),
+            np.sqrt(for_spread * spread**2 * (1 + 1 / count) + (1 - for_spread) * prior.spread**2),
             (best[order] - mean) / (spread + 1e-9),
             (below * count + 0.5) / (count + 1),
         )

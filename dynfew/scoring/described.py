@@ -33,3 +33,10 @@ class Trained(Protocol):
 
     def correction(self, vectors: Array, classes: tuple[Array, ...]) -> Array:
         """Prepared vectors [Q, d] to [Q, C], on the scale of a cosine."""
+
+
+class Aids(NamedTuple):
+    """What a term's fit may use beside the examples."""
+
+    trained: Trained | None = None
+    pile: Described | None = None

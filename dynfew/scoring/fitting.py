@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 
 from dynfew.features import Features
-from dynfew.scoring import prior
+from dynfew.scoring import pile, prior
 from dynfew.scoring.arrays import unit
-from dynfew.scoring.attention import Attention, Landmarks, landmark_rows
+from dynfew.scoring.attention import Attention, Landmarks, landmark_patches
 from dynfew.scoring.blanks import Blanks
 from dynfew.scoring.calibration import Calibration, Line, Members, guessed_line, trust
 from dynfew.scoring.classifier import Classifier, describe
-from dynfew.scoring.described import Described, Trained
+from dynfew.scoring.described import Aids, Described, Trained
 from dynfew.scoring.duplicates import merge_duplicates
 from dynfew.scoring.recipe import Choice, Options, Recipe, combine, options
 from dynfew.scoring.terms import TERMS, Term
@@ -48,6 +48,7 @@ class Sample:
     blanks: Blanks | None
     unrelated: float  # the distance from its vectors to those of blank images
     context: Context
+    aids: Aids
 
     @classmethod
     def of(cls, given: Features, owners: np.ndarray, context: Context) -> "Sample":
@@ -56,11 +57,20 @@ class Sample:
             blanks = Blanks.fit(context.blanks, given.vector)
             unrelated = 1 - float(unit(given.vector).mean(0) @ blanks.vectors.mean(0))
         merged, owners, became = merge_duplicates(given, owners, unrelated)
+        loose = context.pile if owners[-1] and len(owners) <= pile.MOST_EXAMPLES else None
         if merged.has_patches and owners[-1]:
             assert context.attention is not None
-            landmarks = Landmarks.fit(context.attention, merged.patches[landmark_rows(owners)])
+            spare = merged.patches[:0] if loose is None else loose.patches
+            landmarks = Landmarks.fit(
+                context.attention, landmark_patches(merged.patches, owners, spare)
+            )
+        elif loose is not None:
+            loose = Features.of_vectors(loose.vector)
         examples = describe(merged, landmarks, context.trained)
-        return cls(examples, owners, became, landmarks, blanks, unrelated, context)
+        aids = Aids(
+            context.trained, None if loose is None else describe(loose, landmarks, context.trained)
+        )
+        return cls(examples, owners, became, landmarks, blanks, unrelated, context, aids)
 
     @property
     def classes(self) -> int:
@@ -72,7 +82,7 @@ class Sample:
         """Some held-out rows [Q] at a time, with their class scores and memberships [Q, C]."""
         variants = {name: [choice.variant] for name, choice in recipe.items() if choice.weight}
         for rows, parts in cross_validate(
-            self.examples, self.owners, folds, variants, self.context.trained, most
+            self.examples, self.owners, folds, variants, self.aids, most
         ):
             yield rows, *combine(recipe, _chosen(recipe, parts))
 
@@ -94,12 +104,12 @@ class Sample:
 def fit(sample: Sample, accept_rate: float) -> Classifier:
     examples, owners, trained = sample.examples, sample.owners, sample.context.trained
     has_patches = sample.landmarks is not None
-    offered = options(sample.classes, has_patches, sample.leans_on_patches, trained is not None)
+    offered = options(sample.classes, has_patches, sample.leans_on_patches, sample.aids)
     rows, parts = _member_trials(sample, offered)
     recipe = _choose(offered, parts, owners[rows], cautious=has_patches)
     # An export's `shot_<n>` needs the vector's term, even where the score does not.
     terms = {
-        name: TERMS[name].fit(examples, owners, [choice.variant], trained)[0]
+        name: TERMS[name].fit(examples, owners, [choice.variant], sample.aids)[0]
         for name, choice in recipe.items()
         if choice.weight or name == "vector"
     }
@@ -112,9 +122,7 @@ def _member_trials(sample: Sample, offered: Mapping[str, Options]) -> tuple[np.n
     """Held-out rows [Q], and their scores [Q, C] under every variant of every term."""
     variants = {name: each.variants for name, each in offered.items()}
     folds = member_folds(sample.owners, _MOST_TRIALS)
-    found = [
-        *cross_validate(sample.examples, sample.owners, folds, variants, sample.context.trained)
-    ]
+    found = [*cross_validate(sample.examples, sample.owners, folds, variants, sample.aids)]
     if not found:
         return np.zeros(0, int), {}
     rows = np.concatenate([rows for rows, _ in found])
@@ -163,6 +171,8 @@ def _calibrate(
     members, temperature, strangers = Members.of(expected), expected.temperature, None
     if len(rows):
         scores, membership = combine(recipe, parts)
+        if len(counts) == 1:  # The prior knows how much one class varies, but hardly where it lies.
+            expected = expected._replace(mean=membership.mean(), tried=membership.mean())
         members = Members.tried(membership.max(1), truth, len(counts), expected)
         if len(counts) > 1:
             found = Trials.of(scores, truth).softmax_losses()[1]

@@ -12,7 +12,7 @@ import numpy as np
 from dynfew.features import Array
 from dynfew.scoring.arrays import in_pieces, namespace, products, unit
 from dynfew.scoring.attention import directions
-from dynfew.scoring.described import Described, Trained
+from dynfew.scoring.described import Aids, Described, Trained
 
 VIEWS = 5
 MOST_EXAMPLES = 64
@@ -32,7 +32,7 @@ class InspectionTerm(NamedTuple):
 
     @classmethod
     def fit(
-        cls, examples: Described, owners: np.ndarray, variants: Sequence[float], _: Trained | None
+        cls, examples: Described, owners: np.ndarray, variants: Sequence[float], _: Aids
     ) -> list["InspectionTerm"]:
         views = _views(directions(examples.patches))
         banks = (each.reshape(len(owners) * each.shape[1], each.shape[2]) for each in views)

@@ -14,8 +14,22 @@ from dynfew.scoring.described import Described
 from dynfew.scoring.terms import distance_between
 
 # For backbones that have no prior of their own, and whose distances therefore say nothing.
-WITH_PATCHES = np.array([[0.52, -0.23, 0.08, 0.02], [-1.52, 0.35, 0.15, 0.12], [3.22, -2.84, -0.64, 0.1], [0.61, -0.38, 0.1, -0.42]])
-VECTORS_ALONE = np.array([[0.72, -0.13, 0.12, -0.07], [-1.28, 0.31, 0.18, -0.13], [2.59, -1.9, -0.52, -0.01], [0.68, -0.01, 0.15, 0.04]])
+WITH_PATCHES = np.array(
+    [
+        [0.52, -0.24, 0.08, 0.01],
+        [-1.5, 0.25, 0.16, 0.02],
+        [3.22, -2.84, -0.64, 0.1],
+        [0.58, -0.33, 0.1, -0.25],
+    ]
+)
+VECTORS_ALONE = np.array(
+    [
+        [0.71, -0.11, 0.12, -0.05],
+        [-1.28, 0.33, 0.18, -0.1],
+        [2.59, -1.9, -0.52, -0.01],
+        [0.64, 0.06, 0.15, 0.23],
+    ]
+)
 # The range of each trait over those galleries. A prior is not trusted beyond it.
 _LOWEST, _HIGHEST = [1, 0, 0.1, 0, -3.5, 0.3], [1, 0.5, 1, 0.8, 0, 0.8]
 

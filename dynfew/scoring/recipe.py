@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from dynfew.features import Array
+from dynfew.scoring.described import Aids
 
 
 class Choice(NamedTuple):
@@ -21,9 +22,7 @@ class Options(NamedTuple):
 Recipe = dict[str, Choice]
 
 
-def options(
-    classes: int, has_patches: bool, patches_first: bool, is_trained: bool
-) -> dict[str, Options]:
+def options(classes: int, has_patches: bool, patches_first: bool, aids: Aids) -> dict[str, Options]:
     """Patches come first where the backbone has been tuned for them, and else must earn a place.
 
     Either way, the other term is a way out for a gallery that the first does not suit.
@@ -35,7 +34,9 @@ def options(
         found = {"attention": Options((1.0,)), "vector": Options((0.0, 0.5, 4.0))}
     elif has_patches:
         found["attention"] = Options((0.0, 2.0, 8.0))
-    if is_trained:
+    if aids.pile is not None:
+        found["pile"] = Options((3.0, 0.0))
+    if aids.trained is not None:
         found["correction"] = Options((1.0, 0.0, 0.5, 2.0))
     return found | {"likeness": Options((0.5,))}
 

@@ -10,14 +10,18 @@ import numpy as np
 
 from dynfew.features import Array
 from dynfew.scoring.arrays import class_means, namespace, products, unit
-from dynfew.scoring.described import Described, Trained
+from dynfew.scoring.described import Aids, Described, Trained
 from dynfew.scoring.inspection import InspectionTerm
+from dynfew.scoring.pile import with_adopted
 from dynfew.scoring.whitening import Whitening, fit_whitening
 
 # The ridge, as a share of an example's squared distance from the centre.
 RIDGE = 0.02
 # κ of the count factor, for ridge scores. See `count_factor`.
 RIDGE_NOISE = 1.5
+# A class with a large share of the examples draws the centre towards itself, which lowers its
+# members' scores. It gets this much likeness back for each unit of that share.
+_DOMINANCE = 0.5
 
 
 def count_factor(noise: Array, count: Array) -> Array:
@@ -47,7 +51,7 @@ class VectorTerm(NamedTuple):
 
     @classmethod
     def fit(
-        cls, examples: Described, owners: np.ndarray, variants: Sequence[float], _: Trained | None
+        cls, examples: Described, owners: np.ndarray, variants: Sequence[float], _: Aids
     ) -> list["VectorTerm"]:
         """A variant is a multiple of the whitening's usual ridge."""
         rows, counts = unit(examples.vector), np.bincount(owners)
@@ -71,7 +75,7 @@ class AttentionTerm(NamedTuple):
 
     @classmethod
     def fit(
-        cls, examples: Described, owners: np.ndarray, variants: Sequence[float], _: Trained | None
+        cls, examples: Described, owners: np.ndarray, variants: Sequence[float], _: Aids
     ) -> list["AttentionTerm"]:
         """A variant is a multiple of the usual ridge."""
         centre, counts = examples.joint.mean(0), np.bincount(owners)
@@ -93,6 +97,20 @@ class AttentionTerm(NamedTuple):
         # The whole query has length 1, and what no landmark shows of it counts as distance.
         squared = 1 - xp.sum((2 * query.joint - centre) * centre, -1, keepdims=True)
         return products(query.joint - centre, self.prototypes) / xp.sqrt(xp.maximum(squared, 1e-6))
+
+
+class PileTerm(AttentionTerm):
+    """The same regression, with the photos of a pile that surely belong to a class."""
+
+    @classmethod
+    def fit(
+        cls, examples: Described, owners: np.ndarray, variants: Sequence[float], aids: Aids
+    ) -> list[AttentionTerm]:
+        def score(known: Described, classes: np.ndarray, asked: Described) -> np.ndarray:
+            return AttentionTerm.fit(known, classes, [1.0], aids)[0](asked, None)
+
+        assert aids.pile is not None
+        return super().fit(*with_adopted(examples, owners, aids.pile, score), variants, aids)
 
 
 def ridge_scores(kernel: Array, asked: Array, members: Array) -> Array:
@@ -129,10 +147,10 @@ class CorrectionTerm(NamedTuple):
         examples: Described,
         owners: np.ndarray,
         variants: Sequence[float],
-        trained: Trained | None,
+        aids: Aids,
     ) -> list["CorrectionTerm"]:
-        assert trained is not None
-        return [cls(trained.encode(examples.vector, owners))] * len(variants)
+        assert aids.trained is not None
+        return [cls(aids.trained.encode(examples.vector, owners))] * len(variants)
 
     def __call__(self, query: Described, trained: Trained | None) -> Array:
         assert trained is not None
@@ -152,7 +170,7 @@ class LikenessTerm(NamedTuple):
 
     @classmethod
     def fit(
-        cls, examples: Described, owners: np.ndarray, variants: Sequence[float], _: Trained | None
+        cls, examples: Described, owners: np.ndarray, variants: Sequence[float], _: Aids
     ) -> list["LikenessTerm"]:
         means, counts = class_means(examples.joint, owners), np.bincount(owners).astype(np.float32)
         shown = np.bincount(owners, np.vecdot(examples.joint, examples.joint)) / counts
@@ -162,7 +180,9 @@ class LikenessTerm(NamedTuple):
         return [cls(means / lengths[:, None], counts, apart)] * len(variants)
 
     def __call__(self, query: Described, _: Trained | None) -> Array:
-        return self.relative(pair_likeness(products(query.joint, self.means), self.counts))
+        likeness = self.relative(pair_likeness(products(query.joint, self.means), self.counts))
+        shares = self.counts / namespace(self.counts).sum(self.counts)
+        return likeness + _DOMINANCE * (shares - 1 / self.counts.shape[0])
 
     def relative(self, likeness: Array) -> Array:
         return 1 - (1 - likeness) / self.apart
@@ -172,6 +192,7 @@ Term = VectorTerm | AttentionTerm | CorrectionTerm | LikenessTerm | InspectionTe
 TERMS: dict[str, type[Term]] = {
     "vector": VectorTerm,
     "attention": AttentionTerm,
+    "pile": PileTerm,
     "correction": CorrectionTerm,
     "likeness": LikenessTerm,
     "inspection": InspectionTerm,

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dynfew.scoring.described import Described, Trained
+from dynfew.scoring.described import Aids, Described
 from dynfew.scoring.terms import TERMS
 
 # Scores [Q, C] by a term's name and variant.
@@ -44,7 +44,7 @@ def cross_validate(
     owners: np.ndarray,
     folds: Iterable[np.ndarray],
     variants: Mapping[str, Sequence[float]],
-    trained: Trained | None,
+    aids: Aids,
     most: int | None = None,
 ) -> Iterator[tuple[np.ndarray, Parts]]:
     """Some held-out rows [Q] at a time, and their scores. Of a fold, `most` rows are scored."""
@@ -56,7 +56,7 @@ def cross_validate(
             (name, variant): term
             for name, some in variants.items()
             for variant, term in zip(
-                some, TERMS[name].fit(kept, renumbered, some, trained), strict=True
+                some, TERMS[name].fit(kept, renumbered, some, aids), strict=True
             )
         }
         del kept
@@ -65,5 +65,5 @@ def cross_validate(
             parts: Parts = {}
             for key, term in terms.items():
                 parts[key] = np.full((len(rows), owners[-1] + 1), ABSENT, np.float32)
-                parts[key][:, present] = term(examples.take(rows), trained)
+                parts[key][:, present] = term(examples.take(rows), aids.trained)
             yield rows, parts

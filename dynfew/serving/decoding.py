@@ -1,15 +1,12 @@
-"""Encoded files to pixels inside a graph, step for step as `data.images` does it."""
+"""Encoded files to pixels inside a graph, step for step as `data.decoding` does it."""
 
 import functools
 from collections.abc import Callable
 
-from dynfew.data.images import MAX_PIXELS
+from dynfew.data.decoding import FEW, LIGHT, MAX_PIXELS
 from dynfew.runtime import tf
 from dynfew.serving.binary import File, among, every
-from dynfew.serving.formats import BY_MAGIC, Header
-
-# TensorFlow's JPEG decoder has this limit, and the longer a side, the wider the resize kernel.
-_LONGEST_SIDE = 65_500
+from dynfew.serving.formats import BY_MAGIC, LONGEST_SIDE, Header
 
 
 def decode(files: tf.Tensor, size: int, resample: str) -> tuple[tf.Tensor, tf.Tensor]:
@@ -22,7 +19,7 @@ def decode(files: tf.Tensor, size: int, resample: str) -> tuple[tf.Tensor, tf.Te
         file = File(text)
         header = read_header(file)
         sides = tf.stack([header.width, header.height])
-        within_limits = tf.reduce_all((sides > 0) & (sides <= _LONGEST_SIDE))
+        within_limits = tf.reduce_all((sides > 0) & (sides <= LONGEST_SIDE))
         return tuple(
             tf.cond(
                 every(header.usable, within_limits, tf.reduce_prod(sides) <= MAX_PIXELS),
@@ -36,7 +33,7 @@ def decode(files: tf.Tensor, size: int, resample: str) -> tuple[tf.Tensor, tf.Te
         autograph=False,
     )
     def finish(image: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
-        return _resize(_upright(_over_white(image), orientation), size, resample)
+        return _resize(_upright(_on_background(image), orientation), size, resample)
 
     def one(text: tf.Tensor) -> tuple[tf.Tensor, ...]:
         matches = [tf.strings.substr(text, 0, len(magic)) == magic for magic in BY_MAGIC]
@@ -50,10 +47,13 @@ def decode(files: tf.Tensor, size: int, resample: str) -> tuple[tf.Tensor, tf.Te
     return pixels, ok
 
 
-def _over_white(image: tf.Tensor) -> tf.Tensor:
+def _on_background(image: tf.Tensor) -> tf.Tensor:
     def composite() -> tf.Tensor:
-        ink, alpha = 255 - tf.cast(image[..., :3], tf.uint16), tf.cast(image[..., 3:], tf.uint16)
-        return tf.cast(255 - (ink * alpha + 127) // 255, tf.uint8)
+        visible = image[..., 3] >= 128
+        dark = tf.math.count_nonzero(visible & (tf.reduce_min(image[..., :3], 2) < LIGHT))
+        background = tf.cast(FEW * dark >= tf.math.count_nonzero(visible), tf.uint16) * 255
+        colour, alpha = tf.cast(image[..., :3], tf.uint16), tf.cast(image[..., 3:], tf.uint16)
+        return tf.cast((colour * alpha + background * (255 - alpha) + 127) // 255, tf.uint8)
 
     return tf.ensure_shape(
         tf.cond(tf.shape(image)[2] == 4, composite, lambda: image), [None, None, 3]

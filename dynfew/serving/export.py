@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dynfew.backbones import catalogue
-from dynfew.data.images import MAX_PIXELS
+from dynfew.data.decoding import MAX_PIXELS
 from dynfew.errors import DynfewError
 from dynfew.model.graph_cache import LARGEST_STATIC_COUNT
 from dynfew.runtime import tf

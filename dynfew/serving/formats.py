@@ -4,11 +4,17 @@ A decoder that fails takes its whole batch with it, so each format first reads i
 says whether it can decode the file to the same pixels as Pillow.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
+from dynfew.data import levels
+from dynfew.data.decoding import JPEG_ENDINGS, MAX_PHONE_PIXELS, MAX_PIXELS, WITHIN_SCANS
 from dynfew.runtime import tf
 from dynfew.serving.binary import MOST_SEGMENTS, File, among, every, int64
+
+# TensorFlow's JPEG decoder has this limit, and the longer a side, the wider the resize kernel.
+LONGEST_SIDE = 65_500
 
 
 class Header(NamedTuple):
@@ -40,22 +46,35 @@ def jpeg(file: File) -> Header:
         (int64(2), int64(0), int64(0)),
         maximum_iterations=MOST_SEGMENTS,
     )
-    rest = file.bytes[tf.minimum(scan, file.size) :]
-    usable = every(
+    height, width = file.number(frame + 5, 2, big=True), file.number(frame + 7, 2, big=True)
+    is_sound = every(
         file.number(scan, 2, big=True) == start_of_scan,
         among(file.number(frame + 1), 0xC0, 0xC1, 0xC2),  # baseline or progressive
         file.number(frame + 4) == 8,
         among(file.number(frame + 9), 1, 3, 4),
-        tf.reduce_any((rest[:-1] == 0xFF) & (rest[1:] == 0xD9)),  # not cut short
+        scan + 2 + file.number(scan + 2, 2, big=True) < file.size,
+        width * height <= MAX_PHONE_PIXELS,
+        tf.minimum(width, height) > 0,
+        tf.maximum(width, height) <= LONGEST_SIDE,
     )
-    height, width = file.number(frame + 5, 2, big=True), file.number(frame + 7, 2, big=True)
-    return Header(
-        usable,
-        width,
-        height,
-        exif,
-        lambda: tf.io.decode_jpeg(file.text, 3, dct_method="INTEGER_ACCURATE"),
+    markers = scan + tf.where(file.bytes[tf.minimum(scan, file.size) :] == 0xFF)[:, 0]
+    within = tf.reduce_any(file.read(markers + 1)[:, None] == [*WITHIN_SCANS], 1)
+    end = tf.reduce_min(tf.concat([markers[~within], [file.size]], 0))
+    is_large = width * height > MAX_PIXELS
+
+    def decode(ending: bytes = JPEG_ENDINGS[0]) -> tf.Tensor:
+        text = file.part(0, end) + ending
+        at = functools.partial(tf.io.decode_jpeg, text, 3, dct_method="INTEGER_ACCURATE")
+        return tf.cond(is_large, lambda: at(ratio=8), at)
+
+    # A file without its end marker is whole if its pixels do not depend on how it is ended.
+    usable = tf.cond(
+        is_sound & (file.number(end + 1) != 0xD9),
+        lambda: tf.reduce_all(tf.equal(*map(decode, JPEG_ENDINGS))),
+        lambda: is_sound,
     )
+    reduction = tf.where(is_large, int64(8), 1)
+    return Header(usable, width // reduction, height // reduction, exif, decode)
 
 
 def png(file: File) -> Header:
@@ -70,16 +89,39 @@ def png(file: File) -> Header:
         (key == 0) | (colour == 3) | (depth == 8),
     )
 
-    def decode() -> tf.Tensor:
+    def decode_as(dtype: tf.DType) -> tf.Tensor:
         # With 4 channels, TensorFlow misreads 1-bit grey; with fewer, it drops transparency.
-        has_alpha = (key > 0) | (colour >= 4)
         return tf.cond(
-            has_alpha,
-            lambda: tf.io.decode_png(file.text, 4),
-            lambda: tf.io.decode_png(file.text, 3),
+            (key > 0) | (colour >= 4),
+            lambda: tf.io.decode_png(file.text, 4, dtype),
+            lambda: tf.io.decode_png(file.text, 3, dtype),
         )
 
+    def deep() -> tf.Tensor:
+        pixels = decode_as(tf.uint16)
+        distinct = pixels[..., : tf.where(colour == 0, 1, 3)]
+        alpha = tf.cast(pixels[..., 3:] // 256, tf.uint8)
+        return tf.concat([_to_8_bits(pixels[..., :3], distinct), alpha], 2)
+
+    def decode() -> tf.Tensor:
+        # Of grey with alpha, Pillow can only read the high bytes.
+        return tf.cond((depth == 16) & (colour != 4), deep, lambda: decode_as(tf.uint8))
+
     return Header(usable, file.number(16, 4, big=True), file.number(20, 4, big=True), exif, decode)
+
+
+def _to_8_bits(pixels: tf.Tensor, distinct: tf.Tensor) -> tf.Tensor:
+    """As `data.levels.to_8_bits`, with levels from the `distinct` channels."""
+    some = tf.reshape(distinct, [-1])[:: 1 + tf.size(distinct) // levels.SAMPLE]
+    some = tf.sort(tf.cast(some, tf.float32))
+    low, high = some[tf.size(some) // levels.OUTLIERS], some[-1 - tf.size(some) // levels.OUTLIERS]
+    whites = tf.constant([2.0**bits - 1 for bits in range(8, 17, 2)])
+    white = tf.reduce_min(whites[whites >= high])
+    is_flat = (high > low) & ((high - low) * 255 < levels.LEAST_SPAN * white)
+    black, white = tf.where(is_flat, low, 0), tf.where(is_flat, high, white)
+    return tf.saturate_cast(
+        (tf.cast(pixels, tf.float32) - black) * (255 / (white - black)) + 0.5, tf.uint8
+    )
 
 
 def webp(file: File) -> Header:
@@ -108,8 +150,8 @@ def webp(file: File) -> Header:
 
 
 def gif(file: File) -> Header:
-    """TensorFlow paints transparency black and unpacks every frame, so it is given a new file:
-    the first frame alone, with white in place of the transparent colour."""
+    """TensorFlow paints transparency black and unpacks every frame, so it is given new files:
+    the first frame alone, with white and then black in place of the transparent colour."""
 
     def palette_size(flags: tf.Tensor) -> tf.Tensor:
         return flags // 128 * 3 * 2 ** (flags % 8 + 1)
@@ -142,18 +184,20 @@ def gif(file: File) -> Header:
         end <= file.size,
     )
 
-    def palette(at: int | tf.Tensor, size: tf.Tensor) -> tf.Tensor:
-        whitened = (
-            file.part(at, 3 * clear)
-            + b"\xff\xff\xff"
-            + file.part(at + 3 * clear + 3, size - 3 * clear - 3)
+    def palette(at: int | tf.Tensor, size: tf.Tensor, colour: bytes) -> tf.Tensor:
+        painted = (
+            file.part(at, 3 * clear) + colour + file.part(at + 3 * clear + 3, size - 3 * clear - 3)
         )
-        return tf.where((clear >= 0) & (3 * clear < size), whitened, file.part(at, size))
+        return tf.where((clear >= 0) & (3 * clear < size), painted, file.part(at, size))
+
+    def over(colour: bytes) -> tf.Tensor:
+        parts = [file.part(0, 13), palette(13, shared_size, colour), file.part(frame, 10)]
+        parts += [palette(frame + 10, own_size, colour), file.part(data, end - data), b";"]
+        return tf.io.decode_gif(tf.strings.join(parts))[0]
 
     def decode() -> tf.Tensor:
-        parts = [file.part(0, 13), palette(13, shared_size), file.part(frame, 10)]
-        parts += [palette(frame + 10, own_size), file.part(data, end - data), b";"]
-        return tf.io.decode_gif(tf.strings.join(parts))[0]
+        white, black = over(b"\xff" * 3), over(bytes(3))
+        return tf.concat([white, tf.cast(white[..., :1] == black[..., :1], tf.uint8) * 255], 2)
 
     return Header(usable, file.number(6, 2), file.number(8, 2), int64(0), decode)
 

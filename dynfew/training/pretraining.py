@@ -11,9 +11,9 @@ from dynfew.backbones.registry import BACKBONE_FILE, load_backbone, store_backbo
 from dynfew.data.examples import load_pixels
 from dynfew.data.folders import ImageSet
 from dynfew.data.shuffler import Shuffler
-from dynfew.errors import DynfewError
+from dynfew.errors import DynfewError, log
 from dynfew.layers import Dense, Module
-from dynfew.runtime import tf
+from dynfew.runtime import describe_devices, tf
 from dynfew.settings import PretrainSettings
 from dynfew.training import distribution, loop
 from dynfew.training.workdir import Workdir
@@ -75,6 +75,7 @@ def pretrain(classes: ImageSet, path: Path, settings: PretrainSettings) -> loop.
     if settings.early_size and settings.backbone != "resnet12":
         raise DynfewError(f"{settings.backbone} takes one image size: drop --early_size")
     strategy = distribution.choose_strategy(settings.distribute)
+    log.info(f"device: {describe_devices()}")
     workdir = Workdir(path, BACKBONE_FILE, settings, classes, distribution.is_chief(strategy))
     job = PretrainJob(classes, settings, strategy)
     with workdir.claimed():

@@ -11,6 +11,7 @@ from dynfew.data.examples import load_pixels
 from dynfew.data.folders import ImageSet
 from dynfew.errors import DynfewError, log, some
 from dynfew.model.network import MODEL_FILE, Network, new_head
+from dynfew.runtime import describe_devices
 from dynfew.scoring.whitening import MOST_DIRECTIONS
 from dynfew.settings import TrainSettings
 from dynfew.training import distribution, loop
@@ -69,6 +70,7 @@ def train(
         log.warning(f"too few images to train on (under {fewest}) in: {some(unused, 20)}")
 
     strategy = distribution.choose_strategy(settings.distribute)
+    log.info(f"device: {describe_devices()}")
     workdir = Workdir(
         path, MODEL_FILE, settings, classes | validation, distribution.is_chief(strategy)
     )

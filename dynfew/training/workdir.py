@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import json
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -122,17 +123,17 @@ class Workdir:
             )
 
 
-def _fingerprint(data: ImageSet, describe: Callable[[Path], object]) -> str:
+def _fingerprint(data: ImageSet, describe: Callable[[images.File], object]) -> str:
     """Changes with labels, names and what `describe` sees, but not when the set is moved."""
-    listing = {label: [(p.name, describe(p)) for p in paths] for label, paths in data.items()}
+    listing = {label: [(Path(p).name, describe(p)) for p in paths] for label, paths in data.items()}
     return hashlib.sha256(json.dumps(listing).encode()).hexdigest()[:16]
 
 
-def _content(path: Path) -> str | None:
+def _content(path: images.File) -> str | None:
     with contextlib.suppress(images.UnreadableImageError):
         return images.digest(images.encoded(path))
     return None
 
 
-def _size(path: Path) -> int:
-    return path.exists() and path.stat().st_size
+def _size(path: images.File) -> int:
+    return os.path.exists(path) and os.path.getsize(path)

@@ -1,0 +1,95 @@
+"""One spelling for each label."""
+
+import itertools
+import os
+import re
+import unicodedata
+from collections.abc import Collection, Iterable
+
+from dynfew.errors import DynfewError
+
+_END_PUNCTUATION = " .,;:!?。、"
+
+
+def as_text(name: str | os.PathLike[str]) -> str:
+    """Valid Unicode for a file name, with any undecodable bytes escaped."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def as_label(name: str, known: Collection[str] = ()) -> str:
+    """The `known` label that is meant, or else a tidy new one.
+
+    Spaces at the ends, the width of characters and the way that accents are stored (macOS takes
+    them apart, and keyboards do not) never make another class.
+    """
+    if not isinstance(name, str) or not name.strip():
+        raise DynfewError(f"a label must be text that is not empty, not {name!r}")
+    label = unicodedata.normalize("NFC", as_text(name))
+    if label in known:
+        return label
+    return next((each for each in known if _narrow(each) == _narrow(label)), label.strip())
+
+
+def spellings(names: Iterable[str], known: Collection[str], keep_apart: bool) -> dict[str, str]:
+    """The label for each name. Names that may be slips for one another need `keep_apart`."""
+    sorted_into = {
+        folder: label for label, folder in folder_names(known).items() if folder not in known
+    }
+    tidy = {name: sorted_into.get(name) or as_label(name) for name in names}
+    chosen = {_narrow(x): x for x in sorted(tidy.values(), key=lambda x: x == _narrow(x))}
+    chosen |= {_narrow(label): label for label in known}
+    labels = {name: x if x in known else chosen[_narrow(x)] for name, x in tidy.items()}
+    alike: dict[str, set[str]] = {}
+    for label in (*labels.values(), *known):
+        alike.setdefault(_narrow(label).casefold().strip(_END_PUNCTUATION) or label, set()).add(
+            label
+        )
+    for group in alike.values():
+        if len(group) > 1 and not keep_apart and not group <= {*known}:
+            raise DynfewError(
+                f"the labels {' and '.join(map(repr, sorted(group)))} differ only in case or "
+                "punctuation: spell them alike or, if they are different classes, give "
+                "--keep_spellings"
+            )
+    return labels
+
+
+def _narrow(label: str) -> str:
+    if label.isascii():
+        return label.strip()
+    return unicodedata.normalize("NFC", "".join(map(_usual_width, label))).strip()
+
+
+def _usual_width(character: str) -> str:
+    is_variant = unicodedata.decomposition(character).startswith(
+        ("<wide>", "<narrow>", "<noBreak>")
+    )
+    return unicodedata.normalize("NFKC", character) if is_variant else character
+
+
+def folder_names(labels: Iterable[str]) -> dict[str, str]:
+    """A relative path for each label that is safe on every system, and that no other label has."""
+    names: dict[str, str] = {}
+    taken: set[str] = set()
+    for label in sorted(labels):
+        parts = label.split("/")
+        name = base = "/".join(map(_safe_name, parts if all(parts) and len(parts) < 5 else [label]))
+        for number in itertools.count(2):
+            if name.casefold() not in taken:
+                break
+            name = f"{base}~{number}"
+        names[label] = name
+        taken.add(name.casefold())
+    return names
+
+
+def _safe_name(text: str) -> str:
+    """Percent-escapes what a file system forbids, hides, or what a reader would pass over."""
+
+    def escaped(match: re.Match[str]) -> str:
+        return "".join(f"%{byte:02X}" for byte in match[0].encode())
+
+    forbidden = r'[\x00-\x1f\x7f-\x9f/\\:*?"<>|]|^[. _#@$~-]|[. ]$'
+    reserved = r"^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|$)|no_label$|unlabell?ed$)."
+    name = re.sub(f"{forbidden}|{reserved}", escaped, text, flags=re.IGNORECASE)
+    return name.encode()[:200].decode(errors="ignore").rstrip(". ")

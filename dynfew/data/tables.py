@@ -1,0 +1,66 @@
+"""Reads a label file's cells: CSV as spreadsheets save it, or JSON lines."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+# A line's number, and its cells in the order of the header.
+Row = tuple[int, list[str]]
+
+
+class NoHeaderError(ValueError):
+    """The file is no table of images."""
+
+
+def key_of(column: str) -> str:
+    """`File name` and `file_name` are the same column."""
+    return re.sub(r"[\W_]", "", column.casefold())
+
+
+def read_table(path: Path, wanted: Collection[str]) -> tuple[list[str], list[Row]]:
+    """The header is the first row that has one of the `wanted` keys."""
+    text = path.read_text(encoding="utf-8-sig")
+    if path.suffix.lower() == ".jsonl":
+        return _json_lines(text)
+    found = []
+    for delimiter in ",;\t|":
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        headers = (row for row in reader if any(key_of(cell) in wanted for cell in row))
+        if header := next(headers, None):
+            found.append((len(header), delimiter, [cell.strip() for cell in header], reader))
+    if not found:
+        raise NoHeaderError
+    _, delimiter, header, reader = max(found, key=lambda each: each[0])
+
+    def rows() -> Iterator[Row]:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            if any(cells[len(header) :]):
+                raise ValueError(
+                    f"line {reader.line_num} has more cells than the header: "
+                    f"put quotes around text that contains {delimiter!r}"
+                )
+            if any(cells) and [*map(str.lower, cells)] != [*map(str.lower, header)]:
+                yield reader.line_num, (cells + [""] * len(header))[: len(header)]
+
+    return header, [*rows()]
+
+
+def _json_lines(text: str) -> tuple[list[str], list[Row]]:
+    records = {}
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip():
+            try:
+                records[number] = {**json.loads(line)}
+            except (ValueError, TypeError) as error:
+                raise ValueError(f"line {number} is not a JSON object") from error
+    header = [*dict.fromkeys(name for record in records.values() for name in record)]
+
+    def cell(value: object) -> str:
+        value = value[0] if isinstance(value, list) and len(value) == 1 else value
+        return "" if value is None else str(value).strip()
+
+    return header, [(n, [cell(r.get(name)) for name in header]) for n, r in records.items()]

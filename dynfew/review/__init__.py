@@ -1,0 +1,1 @@
+"""The local page of `dynfew review`. It uses only the public API."""
