@@ -5,12 +5,20 @@ from typing import Any
 
 from dynfew.runtime import tf
 
+# A few pieces of known size need no loop, which LiteRT could not run.
+_MOST_UNROLLED = 8
+
 
 def in_pieces(function: Callable[[Any], Any], rows: Any, size: int | tf.Tensor) -> Any:
     """`rows` and the result are tensors, or nests of them, with one first dimension."""
     first = tf.nest.flatten(rows)[0]
-    if isinstance(size, int) and first.shape[0] is not None and 0 < first.shape[0] <= size:
-        return function(rows)
+    if isinstance(size, int) and first.shape[0] and first.shape[0] <= _MOST_UNROLLED * size:
+        starts = range(0, first.shape[0], size)
+        results = [
+            function(tf.nest.map_structure(lambda x, at=at: x[at : at + size], rows))
+            for at in starts
+        ]
+        return tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *results)
     count = tf.shape(first)[0]
     # Few ops can take no rows, so an empty batch gets one row, which is cut off again.
     rows = tf.nest.map_structure(

@@ -8,22 +8,9 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from dynfew.errors import log
+from dynfew.errors import log, muted_stderr
 
 __all__ = ["describe_devices", "fast_dtype", "full_precision", "tf"]
-
-
-@contextlib.contextmanager
-def _muted_stderr() -> Iterator[None]:
-    """TensorFlow's first lines come from C++, before it reads its own log level."""
-    original = os.dup(2)
-    with open(os.devnull, "w") as nowhere:
-        os.dup2(nowhere.fileno(), 2)
-    try:
-        yield
-    finally:
-        os.dup2(original, 2)
-        os.close(original)
 
 
 def _pip_libraries(pattern: str) -> list[Path]:
@@ -52,7 +39,7 @@ if "avx2" in _cpu_flags():
 # that this one starts keep the user's own choice.
 _BACKEND = os.environ.get("KERAS_BACKEND")
 os.environ["KERAS_BACKEND"] = "tensorflow"
-with _muted_stderr():
+with muted_stderr():
     import tensorflow as tf
 if _BACKEND:
     os.environ["KERAS_BACKEND"] = _BACKEND

@@ -1,9 +1,10 @@
 """Galleries on the twelve sets, each under the tuning that left it out, beside the peers.
 
-usage: python -m experiments.accuracy [accuracy] [backbones]
+usage: python -m experiments.accuracy [accuracy] [peers]
 """
 
 import dataclasses
+import itertools
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -43,7 +44,7 @@ def cosine(episodes: Sequence[Episode]) -> Answers:
     return [(softmax(each), each.max(1)) for each in scores]
 
 
-def peers(table: Examples, episodes: Sequence[Episode]) -> tuple[dict[str, Answers], Json]:
+def _by_peers(table: Examples, episodes: Sequence[Episode]) -> tuple[dict[str, Answers], Json]:
     """Each peer's answers, and the settings that it chose on other episodes of this very set."""
     arrays: dict[str, Any] = {"rows": table.rows}
     choosing = sets.episodes(table, 14, 10, 5, seed=7) + sets.episodes(table, 14, 1, 3, seed=8)
@@ -73,45 +74,47 @@ def summarise(episodes: Sequence[Episode], answers: Answers) -> Json:
     }
 
 
-def _measure(backbone: str, name: str, with_peers: bool) -> Json:
-    table, context = tuning.task(backbone, name)
-    protocols = {
+def _protocols(table: Examples, strangers: bool) -> dict[str, list[Episode]]:
+    found = {
         "1 to 10": sets.episodes(table, 14, 10, EPISODES, seed=0),
         "1": sets.episodes(table, 14, 1, 2 * EPISODES, seed=1),
     }
-    if with_peers:
-        protocols["strangers"] = sets.episodes(table, 14, 10, EPISODES, 2, _STRANGERS)
-    episodes = [episode for some in protocols.values() for episode in some]
-    answers, chosen = peers(table, episodes) if with_peers else ({}, {})
-    answers["Cosine to the mean"] = cosine(episodes)
-    answers["dynfew without patches"] = without_patches(episodes)
-    answers["dynfew"] = gallery(episodes, context)
-    methods: Json = {}
-    for method, found in answers.items():
-        left = iter(found)
-        methods[method] = {
-            protocol: summarise(some, [next(left) for _ in some])
-            for protocol, some in protocols.items()
-        }
-    print(
-        backbone,
-        name,
-        {m: round(s["1 to 10"]["accuracy"][0], 3) for m, s in methods.items()},
-        flush=True,
+    return found | (
+        {"strangers": sets.episodes(table, 14, 10, EPISODES, 2, _STRANGERS)} if strangers else {}
     )
-    return {"methods": methods, "settings": chosen}
 
 
-def accuracy() -> Json:
-    return {"sets": {name: _measure(DEFAULT, name, with_peers=True) for name in sets.ALL}}
-
-
-def backbones() -> Json:
-    others = [backbone for backbone in RECORDS if backbone != DEFAULT]
+def _by_protocol(protocols: dict[str, list[Episode]], answers: dict[str, Answers]) -> Json:
+    """`answers` are to all of the episodes, in order."""
     return {
-        "backbones": {b: {n: _measure(b, n, False)["methods"] for n in sets.ALL} for b in others}
+        method: {
+            name: summarise(some, [next(left) for _ in some]) for name, some in protocols.items()
+        }
+        for method, left in zip(answers, map(iter, answers.values()), strict=True)
     }
 
 
+def peers() -> Json:
+    found = {}
+    for name in sets.ALL:
+        protocols = _protocols(table := sets.raw(DEFAULT, name), strangers=True)
+        episodes = [*itertools.chain(*protocols.values())]
+        answers, chosen = _by_peers(table, episodes)
+        answers["Cosine to the mean"] = cosine(episodes)
+        found[name] = {"methods": _by_protocol(protocols, answers), "settings": chosen}
+    return {"sets": found}
+
+
+def accuracy() -> Json:
+    found: Json = {backbone: {} for backbone in RECORDS}
+    for backbone, name in itertools.product(RECORDS, sets.ALL):
+        table, context = tuning.task(backbone, name)
+        protocols = _protocols(table, strangers=backbone == DEFAULT)
+        episodes = [*itertools.chain(*protocols.values())]
+        answers = {"vectors": without_patches(episodes), "patches": gallery(episodes, context)}
+        found[backbone][name] = _by_protocol(protocols, answers)
+    return {"backbones": found}
+
+
 if __name__ == "__main__":
-    common.main({"accuracy": accuracy, "backbones": backbones})
+    common.main({"accuracy": accuracy, "peers": peers})

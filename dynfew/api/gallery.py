@@ -275,14 +275,28 @@ class Gallery:
             write_evaluation(Path(report), figures, predictor)
         return figures
 
-    def export(self, output: PathLike, *, shots: Sequence[int] = DEFAULT_SHOTS) -> Path:
-        """Writes the next version of a SavedModel under `output`, and returns its folder."""
-        predictor = self._predictor()
+    def export(
+        self, output: PathLike, *, shots: Sequence[int] = DEFAULT_SHOTS, format: str = "saved_model"
+    ) -> Path:
+        """Writes the next version of a SavedModel under `output`, and returns its folder.
+
+        With `format="litert"` it writes one file: `output` if that ends in .tflite, or else in it.
+        """
+        if format not in ("saved_model", "litert"):
+            raise DynfewError(f"format must be saved_model or litert, not {format!r}")
+        predictor, path = self._predictor(), Path(output)
+        parts = predictor.engine.network, predictor.classifier, predictor.labels
+        if format == "litert":
+            from dynfew.serving.litert import export_litert
+
+            path = path if path.suffix == ".tflite" else path / f"{self.path.stem}.tflite"
+            return export_litert(
+                *parts, path, self.picture(self.examples(predictor.labels[0])[0].id)
+            )
         from dynfew.serving.export import export
         from dynfew.serving.signatures import Servable
 
-        servable = Servable(predictor.engine.network, predictor.classifier, predictor.labels)
-        return export(servable, Path(output), shots)
+        return export(Servable(*parts), path, shots)
 
     def _predictor(self) -> "Predictor":
         """Loads again only after a change, by this process or another."""

@@ -3,23 +3,32 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from dynfew.backbones.base import Backbone
 from dynfew.backbones.cache import FeatureCache
+from dynfew.backbones.runners import lite_runner, tensorflow_runner
+from dynfew.backbones.spec import BackboneSpec
 from dynfew.data import decoding, images
 from dynfew.data.examples import Examples, collect
 from dynfew.data.folders import ImageSet
 from dynfew.data.streams import chunks, map_ahead
 from dynfew.features import Features
 from dynfew.progress import progress
-from dynfew.runtime import fast_dtype, tf
 
-# Small enough for activations to stay in a CPU's cache.
-_PIXELS_PER_BATCH = 8 * 224 * 224
+if TYPE_CHECKING:
+    from dynfew.backbones.base import Backbone
+
+
+class Unloaded(NamedTuple):
+    """A stored backbone, which the fast path may never need to `load`."""
+
+    spec: BackboneSpec
+    fingerprint: Callable[[], str]
+    load: Callable[[], "Backbone"]
 
 
 @dataclasses.dataclass
@@ -40,17 +49,18 @@ class Embedder:
     `Backbone.fine`.
     """
 
-    def __init__(self, backbone: Backbone, *, exact: bool = False, fine: bool = False) -> None:
+    def __init__(
+        self, backbone: "Backbone | Unloaded", *, exact: bool = False, fine: bool = False
+    ) -> None:
         self._backbone = backbone
-        self._size = size = backbone.spec.image_size * (1 + fine)
-        self._at_least = None if exact else max(2 * size, images.PICTURE_SIDE)
-        self._batch = max(1, _PIXELS_PER_BATCH // size**2)
-        dtype = fast_dtype() if backbone.has_fast_path and not exact else tf.float32
-        self._precision = ("exact" if exact else dtype.name) + "-fine" * fine
-        self._run = tf.function(
-            lambda x: backbone.fine(x, dtype) if fine else backbone(x, False, dtype),
-            autograph=False,
-        ).get_concrete_function(tf.TensorSpec([None, size, size, 3], tf.uint8))
+        self._size = backbone.spec.image_size * (1 + fine)
+        self._at_least = None if exact else max(2 * self._size, images.PICTURE_SIDE)
+        runner = None if exact else lite_runner(backbone.spec, fine)
+        if runner is None:
+            loaded = backbone.load() if isinstance(backbone, Unloaded) else backbone
+            runner = tensorflow_runner(loaded, exact, fine)
+        self._run, self._batch, precision = runner
+        self._precision = precision + "-fine" * fine
 
     def __call__(
         self, sources: Sequence[images.ImageLike], *, cached: bool, pictures: bool = False
@@ -60,7 +70,7 @@ class Embedder:
         loaded = map_ahead(
             lambda source: self._load(source, cache, pictures),
             sources,
-            ahead=2 * self._batch,
+            ahead=max(8, 2 * self._batch),
             threads=min(8, os.cpu_count() or 1),
         )
         for chunk in chunks(progress(loaded, "embedding", len(sources)), self._batch):
@@ -75,7 +85,7 @@ class Embedder:
 
     def of_pixels(self, pixels: np.ndarray) -> Features:
         """Decoded images [B, S, S, 3] to features [B]."""
-        return Features(*(part.numpy() for part in self._run(tf.constant(pixels))))
+        return self._run(pixels)
 
     def vectors(self, pixels: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
         """Any number of decoded images, or only the given `rows` of them, to [B, d]."""

@@ -5,6 +5,8 @@ Every constant gain and shift has been folded into a matrix, so layer norms only
 
 import math
 
+import numpy as np
+
 from dynfew.backbones import catalogue
 from dynfew.backbones.base import Backbone, Maps
 from dynfew.backbones.spec import BackboneSpec
@@ -22,6 +24,7 @@ class ViT(Backbone):
     def __init__(self, spec: BackboneSpec, weights: Arrays) -> None:
         super().__init__(spec)
         self.weights = {name: tf.Variable(weight) for name, weight in weights.items()}
+        self._rotation = weights.get("rotation")  # see `backbones.rotation`
         self._depth = sum(name.endswith("query.kernel") for name in weights)
         self._has_class_token = "class_token" in weights
         self._width = weights["patch"].shape[-1]
@@ -44,15 +47,22 @@ class ViT(Backbone):
             x += self._attend(query, context, length, str(index))
             x += self._mlp(x, str(index))
         if self._has_class_token:
-            x = (
-                _standardise(tf.cast(x, tf.float32)) * self.weights["scale"]
-                + self.weights["offset"]
-            )
+            x = self._turned_back(_standardise(tf.cast(x, tf.float32)))
+            x = x * self.weights["scale"] + self.weights["offset"]
         else:
             probe = _by_head(tf.cast(self.weights["pool.probe"], x.dtype), 1)
             x = self._attend(probe, _standardise(x), length, "pool")
-            x += self._mlp(x, "pool")
+            x = self._turned_back(x + self._mlp(x, "pool"))
         return Maps(x[:, None, None], tf.reshape(local, [-1, side, side, width]))
+
+    def patch_projection(self, channels: int) -> tuple[np.ndarray, np.ndarray]:
+        centre, projection = super().patch_projection(channels)
+        if self._rotation is None:
+            return centre, projection
+        return centre @ self._rotation, self._rotation.T @ projection
+
+    def _turned_back(self, rows: tf.Tensor) -> tf.Tensor:
+        return rows if self._rotation is None else rows @ self._rotation.T
 
     def _embed(self, x: tf.Tensor, count: int) -> tf.Tensor:
         kernel, position = (tf.cast(self.weights[n], x.dtype) for n in ("patch", "position"))

@@ -1,6 +1,7 @@
 """usage: dynfew export (--gallery=FILE | --model=DIR | --backbone=NAME) --output=BASE
 
-Writes a SavedModel for TF Serving to BASE/<next number>, and prints that path.
+Writes a SavedModel for TF Serving to BASE/<next number>, and prints that path. With
+--format=litert, a gallery becomes one file for devices: BASE, if that ends in .tflite.
 """
 
 from absl import flags
@@ -15,6 +16,7 @@ def define(values: flags.FlagValues) -> None:
     options.define_gallery(values)
     options.define_network(values)
     flags.DEFINE_string("output", None, "The model's base path on the server.", values)
+    flags.DEFINE_enum("format", "saved_model", ["saved_model", "litert"], "What to write.", values)
     options.define_counts(
         values, "shots", DEFAULT_SHOTS, "Counts that get signatures of their own."
     )
@@ -23,8 +25,11 @@ def define(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues, _: list[str]) -> None:
     if sum(map(bool, (values.model, values.gallery, values.backbone))) != 1:
         raise dynfew.DynfewError("give either --model or --gallery or --backbone")
+    if values.format == "litert":
+        options.refuse(values, "--format=litert", "model", "backbone", "shots")
     if values.gallery:
-        print(dynfew.Gallery(values.gallery).export(values.output, shots=values.shots))
+        gallery = dynfew.Gallery(values.gallery)
+        print(gallery.export(values.output, shots=values.shots, format=values.format))
     else:
         print(
             dynfew.export(values.model, values.output, backbone=values.backbone, shots=values.shots)

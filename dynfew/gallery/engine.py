@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dynfew import storage
-from dynfew.backbones.embedder import Embedder
+from dynfew.backbones.embedder import Embedder, Unloaded
+from dynfew.backbones.spec import BackboneSpec
 from dynfew.gallery.store import Store
 from dynfew.scoring.blanks import blank_images
 from dynfew.scoring.described import Trained
@@ -48,7 +49,7 @@ class Engine:
 
     @functools.cached_property
     def trained(self) -> Trained | None:
-        if not storage.unpack(self.data, arrays=False)[0]["trained_on"]:
+        if not self._meta["trained_on"]:
             return None
         from dynfew.model.trained import TrainedHead
 
@@ -62,5 +63,11 @@ class Engine:
 
     def embedder(self, exact: bool, fine: bool = False) -> Embedder:
         if (exact, fine) not in self._embedders:
-            self._embedders[exact, fine] = Embedder(self.network.backbone, exact=exact, fine=fine)
+            spec = BackboneSpec(**self._meta["backbone"])
+            backbone = Unloaded(spec, lambda: self.fingerprint, lambda: self.network.backbone)
+            self._embedders[exact, fine] = Embedder(backbone, exact=exact, fine=fine)
         return self._embedders[exact, fine]
+
+    @functools.cached_property
+    def _meta(self) -> storage.Json:
+        return storage.unpack(self.data, arrays=False)[0]

@@ -32,18 +32,19 @@ class TrainedHead:
 
         def correction(queries: tf.Tensor, classes: tuple[tf.Tensor, ...]) -> tf.Tensor:
             task = tuple(part[None] for part in classes)
-            size = 1 + _COMPARISONS // tf.shape(classes[0])[0]
+            size = 1 + _COMPARISONS // (classes[0].shape[0] or tf.shape(classes[0])[0])
             logits = in_pieces(
                 lambda some: head.correction(some[None], task, False)[0], queries, size
             )
             return logits / TYPICAL_SCALE
 
+        self._head, self._untraced_correction = head, correction
         self._prepared = _traced(head.prepared, vectors)
         self._correction = _traced(correction, vectors, classes)
 
     def prepared(self, vectors: Array) -> Array:
         if not isinstance(vectors, np.ndarray):
-            return self._prepared(vectors)
+            return self._head.prepared(vectors)
         parts = np.array_split(vectors, -(-len(vectors) // _COMPARISONS))
         return np.concat([self._prepared(tf.constant(part)) for part in parts])
 
@@ -63,7 +64,7 @@ class TrainedHead:
 
     def correction(self, vectors: Array, classes: tuple[Array, ...]) -> Array:
         if not isinstance(vectors, np.ndarray):
-            return self._correction(vectors, tuple(map(tf.convert_to_tensor, classes)))
+            return self._untraced_correction(vectors, tuple(map(tf.convert_to_tensor, classes)))
         starts, queries = range(0, len(classes[0]), _CLASSES), tf.constant(vectors)
         blocks = (tuple(tf.constant(part[at : at + _CLASSES]) for part in classes) for at in starts)
         return np.concat([self._correction(queries, block) for block in blocks], 1)

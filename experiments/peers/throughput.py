@@ -1,67 +1,91 @@
-"""The PyTorch route from a folder of JPEGs to predictions, with easyfsl.
+"""The peers' routes from a folder of JPEGs to predictions, each with easyfsl's prototypes.
 
-usage: throughput.py BACKBONE DTYPE SUPPORT_FOLDER QUERY_FOLDER FEATURES.npy. It prints images a
-second, and saves the float32 features of the first queries. DTYPE is the tuned route's.
+usage: throughput.py REPOSITORY REVISION SUPPORT QUERIES VECTORS.npy. For each route, it prints
+images a second and the mean cosine to PyTorch's float32 vectors, which it saves.
 """
 
 import json
+import os
 import sys
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnxruntime
 import timm
 import torch
 import transformers
 from easyfsl.methods import PrototypicalNetworks
+from onnxruntime.quantization import quantize_dynamic
 from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
-_PREPARE = transforms.Compose(
-    [
-        transforms.Resize((224, 224), transforms.InterpolationMode.BICUBIC),
-        transforms.ToTensor(),
-        transforms.Normalize(timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD),
-    ]
-)
+Route = Callable[[Any], Any]
 
 
-class Features(torch.nn.Module):
-    def __init__(self, name: str, **kind: Any) -> None:
+class Vectors(torch.nn.Module):
+    def __init__(self, model: Any) -> None:
         super().__init__()
-        if name == "resnet50":
-            self.model = timm.create_model("resnet50.a1_in1k", pretrained=True, num_classes=0)
-        else:
-            self.model = transformers.AutoModel.from_pretrained("facebook/dinov2-small")
-        self._kind = kind
-        self.model.eval().to(**self._kind)
+        self.model = model.eval()
 
     def forward(self, images: Any) -> Any:
-        output = self.model(images.to(**self._kind))
-        return getattr(output, "pooler_output", output).float()
+        return self.model(images).pooler_output
 
 
-@torch.inference_mode()
-def main(name: str, dtype: str, support_folder: str, query_folder: str, features: str) -> None:
-    support, queries = (datasets.ImageFolder(f, _PREPARE) for f in (support_folder, query_folder))
-    rates = {}
-    for tuned in (False, True):
-        kind = {"dtype": getattr(torch, dtype), "memory_format": torch.channels_last}
-        classifier = PrototypicalNetworks(Features(name, **(kind if tuned else {})))
-        classifier.process_support_set(*next(iter(DataLoader(support, len(support)))))
-        first = classifier.backbone(next(iter(DataLoader(queries, 16)))[0])
-        if not tuned:
-            np.save(Path(features), first.numpy())
-        found = []
-        # The better of two passes, as dynfew gets. The tuned route gets its best of five.
-        for batch, workers in [(2, 0), (4, 0), (16, 0), (4, 1), (8, 1)] if tuned else [(32, 0)] * 2:
+def routes(model: Vectors, folder: Path) -> Iterator[tuple[str, Route, list[int]]]:
+    """Each with the batch sizes that it may choose from."""
+    yield "PyTorch's defaults", model, [32, 32]
+    yield "PyTorch, tuned", model, [2, 4]
+    yield "PyTorch, int8", torch.ao.quantization.quantize_dynamic(model, {torch.nn.Linear}), [1, 4]
+    if "avx512_bf16" in Path("/proc/cpuinfo").read_text():
+        yield "PyTorch, bfloat16", torch.autocast("cpu", torch.bfloat16)(model.forward), [2, 4]
+    plain, small = str(folder / "plain.onnx"), str(folder / "small.onnx")
+    example = (torch.zeros(1, 3, 224, 224),)
+    torch.onnx.export(model, example, plain, input_names=["images"], dynamo=False)
+    quantize_dynamic(
+        plain, small, op_types_to_quantize=["MatMul"], per_channel=True, reduce_range=True
+    )
+    for name, file in (("ONNX Runtime", plain), ("ONNX Runtime, int8", small)):
+        session = onnxruntime.InferenceSession(file)
+        yield name, lambda x, s=session: s.run(None, {"images": x.numpy()})[0], [1, 1]  # type: ignore[misc]
+    os.environ["CI"] = "true"  # OpenVINO then sends no usage figures.
+    import openvino
+
+    compiled = openvino.Core().compile_model(plain, "CPU")
+    yield "OpenVINO", lambda x: compiled(x.numpy())[0], [1, 1]
+
+
+@torch.no_grad()
+def main(
+    repository: str, revision: str, support_folder: str, query_folder: str, saved: str
+) -> None:
+    is_siglip = "siglip" in repository
+    kind = transformers.SiglipVisionModel if is_siglip else transformers.AutoModel
+    model = Vectors(kind.from_pretrained(repository, revision=revision))
+    modes, imagenet = (
+        transforms.InterpolationMode,
+        (timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD),
+    )
+    resize = transforms.Resize((224, 224), modes.BILINEAR if is_siglip else modes.BICUBIC)
+    normalise = transforms.Normalize(*((0.5, 0.5) if is_siglip else imagenet))
+    prepare = transforms.Compose([resize, transforms.ToTensor(), normalise])
+    support, queries = (datasets.ImageFolder(f, prepare) for f in (support_folder, query_folder))
+    images, labels = next(iter(DataLoader(support, len(support))))
+    (classifier := PrototypicalNetworks()).process_support_set(model(images), labels)
+    found: dict[str, tuple[float, float]] = {}
+    for name, route, batches in routes(model, Path(saved).parent):
+        rates = []
+        for batch in batches:  # The better of two passes, as dynfew gets.
             start = time.perf_counter()
-            for images, _ in DataLoader(queries, batch, num_workers=workers):
-                classifier(images).argmax(1)
-            found.append(len(queries) / (time.perf_counter() - start))
-        rates["tuned" if tuned else "default"] = max(found)
-    print(json.dumps(rates))
+            parts = [torch.as_tensor(route(x)).float() for x, _ in DataLoader(queries, batch)]
+            classifier(vectors := torch.cat(parts)).argmax(1)
+            rates.append(len(queries) / (time.perf_counter() - start))
+        if not found:
+            np.save(saved, (reference := vectors).numpy())
+        found[name] = max(rates), float(torch.cosine_similarity(vectors, reference).mean())
+    print(json.dumps(found))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,48 @@
+"""What each stage of `dynfew train` adds to galleries of classes that it never saw.
+
+usage: python -m experiments.adaptation
+"""
+
+import numpy as np
+
+from dynfew.backbones.embedder import Embedder
+from dynfew.data.folders import read_classes
+from dynfew.evaluation.measures import mean_and_interval
+from dynfew.model.network import open_network
+from dynfew.model.trained import TrainedHead
+from dynfew.storage import Json
+from experiments import common, sets
+
+# backbone: (folder, every so many of its classes)
+_TASKS = {"siglip2_base": ("plankton", 1), "dinov2_small": ("omniglot/images_evaluation", 11)}
+_VARIANTS: dict[str, Json] = {
+    "Domain whitening": {"steps": 1},
+    "and attention on patches": {"encoder": "mean", "comparator": "cosine"},
+    "and g_θ with Ke's comparator (the default)": {},
+}
+
+
+def _task(backbone: str, folder: str, stride: int) -> Json:
+    """Of every four classes, two train, one validates and one tests."""
+    classes = [(k, v[:20]) for k, v in read_classes(common.data_root() / folder).items()][::stride]
+    training, validation, test = dict(classes[::2]), dict(classes[1::4]), dict(classes[3::4])
+    untrained = open_network(None, backbone)
+    table = Embedder(untrained.backbone).examples(test, patches=True)
+    episodes = sets.episodes(table, 14, 5, 40, seed=0)
+    before = np.array([episode.accuracy(untrained.context(None)) for episode in episodes])
+    found: Json = {"Untrained": mean_and_interval(before)}
+    for index, (name, settings) in enumerate(_VARIANTS.items()):
+        run = f"adaptation/{backbone}-{index}"
+        network, history = common.trained(run, training, validation, backbone=backbone, **settings)
+        context = network.context(TrainedHead(network.head))
+        after = np.array([episode.accuracy(context) for episode in episodes])
+        found[name] = {"change": mean_and_interval(after - before), "kept_step": history.best[0]}
+    return found
+
+
+def adaptation() -> Json:
+    return {"tasks": {backbone: _task(backbone, *task) for backbone, task in _TASKS.items()}}
+
+
+if __name__ == "__main__":
+    common.main({"adaptation": adaptation})

@@ -1,0 +1,136 @@
+"""What a pile of unlabelled photos is worth, on the hard sets: to choose from, and in the fit.
+
+usage: python -m experiments.piles [suggestions] [piles]
+"""
+
+import dataclasses
+import itertools
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from dynfew.backbones.catalogue import DEFAULT
+from dynfew.data.examples import Examples
+from dynfew.evaluation.episodes import Episode
+from dynfew.evaluation.measures import mean_and_interval
+from dynfew.scoring import suggesting
+from dynfew.scoring.fitting import Context, Sample, fit
+from dynfew.settings import DEFAULT_ACCEPT_RATE
+from dynfew.storage import Json
+from experiments import common, sets, tuning
+
+_DRAWS, _QUERIES = 8, 5
+
+
+def _classes(table: Examples, rng: np.random.Generator) -> list[np.ndarray]:
+    """The rows of each class that is large enough. Both are shuffled."""
+    usable = rng.permutation(np.flatnonzero(table.counts >= 16))
+    return [table.starts[index] + rng.permutation(table.counts[index]) for index in usable]
+
+
+def _episode(table: Examples, support: list[np.ndarray], query: list[np.ndarray]) -> Episode:
+    owners, target = (np.repeat(np.arange(len(x)), [*map(len, x)]) for x in (support, query))
+    return Episode(table, np.concat(support), owners, np.concat(query), target)
+
+
+def _first_labels(table: Examples, context: Context, rng: np.random.Generator) -> list[float]:
+    """Accuracy after two labels a class on average: suggested, and random. A missed class counts."""
+    classes = _classes(table, rng)[:14]
+    pile, query = (
+        np.concat([c[_QUERIES:] for c in classes]),
+        np.concat([c[:_QUERIES] for c in classes]),
+    )
+    assert context.attention is not None
+    rows = suggesting.laid_out(table.features(pile), context.attention)
+    suggested = pile[[pick.row for pick in suggesting.typical(rows, 2 * len(classes))]]
+    found = []
+    for labelled in map(np.sort, (suggested, rng.choice(pile, len(suggested), replace=False))):
+        names, owners = np.unique(table.owners()[labelled], return_inverse=True)
+        answers = Episode(table, labelled, owners, query, query).answers(context)
+        found.append(
+            float(np.mean(names[answers.probabilities.argmax(1)] == table.owners()[query]))
+        )
+    return found
+
+
+def _finds_a_new_class(table: Examples, context: Context, rng: np.random.Generator) -> bool:
+    new, *classes = _classes(table, rng)[:11]
+    support = [rows[: rng.integers(1, 6)] for rows in classes]
+    others = np.concat([rows[5:] for rows in classes])[: 9 * len(new)]
+    pile = np.concat([others, new[: len(others) // 9]])
+    episode = _episode(table, support, support)
+    classifier = fit(
+        Sample.of(table.features(episode.support), episode.owners, context), DEFAULT_ACCEPT_RATE
+    )
+    assert context.attention is not None
+    rows = suggesting.laid_out(table.features(pile), context.attention)
+    picks = suggesting.for_a_gallery(
+        rows, 10, len(classes), lambda some: classifier(table.features(pile[some]))
+    )
+    return any(pick.row >= len(others) for pick in picks)
+
+
+def suggestions() -> Json:
+    found = {}
+    for name in sets.HARD:
+        task, rng = tuning.task(DEFAULT, name), np.random.default_rng(0)
+        suggested, random = np.mean([_first_labels(*task, rng) for _ in range(_DRAWS)], 0)
+        new = np.mean([_finds_a_new_class(*task, rng) for _ in range(_DRAWS)])
+        found[name] = {"suggested": suggested, "random": random, "new_class": new}
+    return {"sets": found}
+
+
+def _with_pile(
+    table: Examples, most: int, messy: bool, rng: np.random.Generator
+) -> tuple[Episode, np.ndarray]:
+    """A `messy` pile has classes in sizes from 10 to 1, and a third of it is strangers."""
+    classes = _classes(table, rng)
+    ways = min(10, len(classes) * 2 // 3 if messy else len(classes))
+    parts = [
+        np.split(rows, np.cumsum([rng.integers(1, most + 1), _QUERIES])) for rows in classes[:ways]
+    ]
+    support, query, spare = map(list, zip(*parts, strict=True))
+    if messy:
+        shares = np.geomspace(1, 0.1, ways)
+        spare = [
+            rows[: max(1, round(len(rows) * s))] for rows, s in zip(spare, shares, strict=True)
+        ]
+        spare.append(rng.permutation(np.concat(classes[ways:]))[: sum(map(len, spare)) // 2])
+    return _episode(table, support, query), np.concat(spare)
+
+
+def _by_peers(table: Examples, draws: list[tuple[Episode, np.ndarray]]) -> Json:
+    arrays = {"rows": table.rows, "episodes": np.array(len(draws))}
+    for index, (episode, pile) in enumerate(draws):
+        parts = {name: getattr(episode, name) for name in ("support", "owners", "query", "target")}
+        arrays |= {f"{index}/{name}": part for name, part in (parts | {"pile": pile}).items()}
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(path := Path(folder, "task.npz"), allow_pickle=False, **arrays)
+        return common.run_peer("transductive", path)
+
+
+def piles() -> Json:
+    found: Json = {}
+    for most, messy, name in itertools.product((1, 10), (False, True), sets.HARD):
+        (table, context), rng = tuning.task(DEFAULT, name), np.random.default_rng(0)
+        draws = [_with_pile(table, most, messy, rng) for _ in range(_DRAWS * (1 + messy))]
+        alone = np.array([episode.accuracy(context) for episode, _ in draws])
+        answers = [
+            e.answers(dataclasses.replace(context, pile=table.features(p))) for e, p in draws
+        ]
+        helped = [
+            np.mean(a.probabilities.argmax(1) == e.target)
+            for a, (e, _) in zip(answers, draws, strict=True)
+        ]
+        found.setdefault(f"{most} {'messy' if messy else 'clean'}", {})[name] = {
+            "alone": alone.mean(),
+            "gain": mean_and_interval(helped - alone),
+            "accepted": np.mean([each.known.mean() for each in answers]),
+            "peers": _by_peers(table, draws),
+        }
+    return {"piles": found}
+
+
+if __name__ == "__main__":
+    common.main({"suggestions": suggestions, "piles": piles})
