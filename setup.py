@@ -4,7 +4,7 @@ from setuptools import find_packages, setup
 
 setup(
     name="dynfew",
-    version="0.1.0",
+    version="0.2.0",
     description="Few-shot image classification for classes of unequal size, on TensorFlow",
     long_description=Path(__file__).with_name("README.md").read_text("utf-8"),
     long_description_content_type="text/markdown",

@@ -19,9 +19,7 @@ from experiments import common
 _PRODUCTS = ("cookie", "fryum", "magnetic_tile")
 
 
-def _peak_cell(
-    answer: dynfew.Prediction, height: int, width: int, margin: int
-) -> tuple[slice, ...]:
+def _peak_cell(answer: dynfew.Prediction, shape: tuple[int, ...], margin: int) -> tuple[slice, ...]:
     """The pixels of the hottest cell, with `margin` more cells on each side."""
     assert answer.heat_map is not None
     cell, side = (
@@ -30,7 +28,7 @@ def _peak_cell(
     )
     return tuple(
         slice(max(0, (at - margin) * size // side), (at + margin + 1) * size // side)
-        for at, size in zip(map(int, cell), (height, width), strict=True)
+        for at, size in zip(map(int, cell), shape, strict=True)
     )
 
 
@@ -53,7 +51,7 @@ def inspection() -> Json:
             "good_passed": np.mean([answer.known for answer in passed]),
             "bad_passed": np.mean([answer.known for answer in failed]),
             "peak_on_defect": np.mean(
-                [m[_peak_cell(a, *m.shape, 1)].any() for a, m in zip(failed, masks, strict=True)]
+                [m[_peak_cell(a, m.shape, 1)].any() for a, m in zip(failed, masks, strict=True)]
             ),
         }
     return {"products": found}
@@ -77,7 +75,7 @@ def logo_heat() -> Json:
                 for left, top, right, bottom in np.array(photos[file], int):
                     inside[top:bottom, left:right] = True
                 if answer.known and answer.label == label:
-                    cell = inside[_peak_cell(answer, *inside.shape, 0)]
+                    cell = inside[_peak_cell(answer, inside.shape, 0)]
                     hits.append(cell[len(cell) // 2, cell.shape[1] // 2])
                     areas.append(inside.mean())
     return {"photos": len(hits), "in_box": np.mean(hits), "by_chance": np.mean(areas)}

@@ -35,7 +35,7 @@ def _episode(table: Examples, support: list[np.ndarray], query: list[np.ndarray]
 
 
 def _first_labels(table: Examples, context: Context, rng: np.random.Generator) -> list[float]:
-    """Accuracy after two labels a class on average: suggested, and random. A missed class counts."""
+    """Accuracy over all classes after two labels a class on average: suggested, and random."""
     classes = _classes(table, rng)[:14]
     pile, query = (
         np.concat([c[_QUERIES:] for c in classes]),

@@ -4,7 +4,7 @@ import struct
 import zlib
 
 import numpy as np
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from tests.helpers import encode, picture
 
@@ -116,6 +116,28 @@ def servable_forms():
         "bmp grey": (encode(GREY, "BMP"), GREY),
         "bmp 1-bit": (encode(BITS, "BMP"), BITS),
     }
+    whole, shape = forms["jpeg"][0], grey > 128
+    forms["jpeg without its end"] = whole[:-2], CLEAN
+    forms["jpeg with a trailer for its end"] = (
+        whole[:-2] + np.random.default_rng(0).bytes(9000),
+        CLEAN,
+    )
+    for bits in (10, 12, 14):
+        levels = np.round(rgb * ((2**bits - 1) / 255)).astype(">u2")
+        rows = b"".join(b"\0" + row.tobytes() for row in levels)
+        forms[f"png {bits}-bit colour"] = raw_png(*CLEAN.size, 16, 2, rows), CLEAN
+    sensor = grey.astype(np.uint16) * 4
+    forms["png 10-bit grey"] = (
+        encode(Image.fromarray(sensor)),
+        Image.fromarray(np.uint8(sensor * (255 / 1023) + 0.5)),
+    )
+    forms["png narrow range"] = encode(Image.fromarray(shape * np.uint16(90) + 30_000)), BITS
+    icon = Image.fromarray(np.uint8(shape))
+    icon.putpalette([9, 9, 9, 255, 255, 255])
+    for kind in ("png", "gif"):
+        forms[f"{kind} white on clear"] = encode(icon, kind, transparency=0), BITS
+    (notes := PngImagePlugin.PngInfo()).add_itxt("XML:com.adobe.xmp", "<a/>" * 400_000, zip=True)
+    forms["png with much metadata"] = encode(CLEAN, pnginfo=notes), CLEAN
     for number, stored in STORED.items():
         forms[f"jpeg exif {number}"] = encode(stored, "JPEG", exif=exif(number), **fine), CLEAN
     return forms
@@ -128,6 +150,12 @@ def other_forms():
         "tiff": (encode(CLEAN, "TIFF", compression="tiff_lzw"), CLEAN),
         "tiff turned": (encode(STORED[6], "TIFF", tiffinfo={0x0112: 6}), CLEAN),
         "tiff 16-bit": (encode(deep, "TIFF"), GREY),
+        "tiff float": (encode(GREY.convert("F"), "TIFF"), GREY),
+        "tiff 32-bit": (encode(GREY.convert("I"), "TIFF"), GREY),
+        "tiff signed": (
+            encode(Image.fromarray(np.asarray(BITS) * np.float32(5) - 3), "TIFF"),
+            BITS,
+        ),
         "ppm": (encode(CLEAN, "PPM"), CLEAN),
         "pgm 16-bit": (encode(deep, "PPM"), GREY),
         "heic": (encode(CLEAN, "HEIF", quality=95, chroma=444), CLEAN),
@@ -148,6 +176,7 @@ def unusable_files():
     forms = servable_forms()
     files = {"empty": b"", "text": b"not an image", "too large": raw_png(10_000, 9_000, 1, 0)}
     files["far too large"] = raw_png(2**31 - 1, 2**31 - 1, 8, 2)
+    files["raw preview"] = encode(CLEAN, "TIFF", tiffinfo={254: 1})
     for name in ("jpeg", "png", "webp", "gif", "bmp"):
         data = forms[name][0]
         files[f"{name} magic only"] = data[:12]

@@ -13,7 +13,7 @@ CURL = dict(
         strict=True,
     )
 )
-[GRPC] = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+[GRPC] = [code for code in re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL) if "grpc" in code]
 
 
 def write_photos(folder):

@@ -182,6 +182,7 @@ def test_the_demo_runs_end_to_end_without_noise(tmp_path):
     assert done.stdout.count("shot_2") == done.stdout.count("shot_5") == 2
     assert {line.split()[0] for line in done.stderr.splitlines() if line} <= {
         "rendering",
+        "device:",
         "training:",
         "embedding:",
     }

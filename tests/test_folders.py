@@ -1,15 +1,17 @@
 import os
 import unicodedata
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from dynfew import DynfewError
 from dynfew.data.folders import read_classes
 from tests.helpers import encode, picture, write_classes
 
 
-def sizes(path):
-    return {label: len(files) for label, files in read_classes(path).items()}
+def sizes(path, *arguments, **layout):
+    return {label: len(files) for label, files in read_classes(path, layout, *arguments).items()}
 
 
 def test_a_class_is_named_by_its_path_below_the_root(tmp_path):
@@ -38,7 +40,7 @@ def test_images_are_found_whatever_their_names(tmp_path):
 def test_images_beside_the_class_folders_are_reported(tmp_path, caplog):
     picture(0, 0).save(write_classes(tmp_path, {"a": 1}) / "loose.png")
     assert sizes(tmp_path) == {"a": 1}
-    assert "no class folder" in caplog.text
+    assert "loose.png" in caplog.text
 
 
 def test_an_empty_folder_is_named_with_the_formats(tmp_path):
@@ -65,7 +67,13 @@ def test_csv_as_spreadsheets_save_it(tmp_path, text):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (b"file,class\na.png,x", "`path` and `label`"),
+        (b"a.png x\nb.png y", "`path` and `label`"),
+        (b"file,image,label\na.png,b.png,x", "file or image: give --path_column"),
+        (b"path,colour,shape\na.png,red,round", "--label_column among colour, shape"),
+        (b"filename,x,y\na.png,1,1", "line 2 has several classes"),
+        (b"path,label,xmin,ymin\na.png,x,1,2", "four columns"),
+        (b"path;label;x1;y1;x2;y2\na.png;x;0,1;0,2;0,5;0,5", "line 2 needs four numbers"),
+        (b"path,label\na.png,gull\nb.png,Gull.", "'Gull.' and 'gull'.*--keep_spellings"),
         (b"path,label\na.png,\n", "line 2 has no label"),
         (b"path,label\na.png,gull, young\n", "line 2 has more cells"),
         (b'path,label\na.png,"x\nb.png,y\n', "not closed"),
@@ -79,3 +87,110 @@ def test_an_ambiguous_csv_names_the_cause(tmp_path, data, message):
     (tmp_path / "labels.csv").write_bytes(data)
     with pytest.raises(DynfewError, match=message):
         read_classes(tmp_path / "labels.csv")
+
+
+@pytest.mark.parametrize(
+    ("folders", "expected"),
+    [
+        ({"train/a": 3, "train/b": 2, "valid/a": 1, "test/b": 1}, {"a": 3, "b": 2}),
+        ({"a/train": 3, "a/test": 1, "b/train": 2, "b/test": 1}, {"a": 3, "b": 2}),
+        ({"zip/photos/a": 1, "zip/photos/b": 2}, {"a": 1, "b": 2}),
+        ({"a": 1, "a/more": 2, "a/more/yet": 1, "b": 1}, {"a": 4, "b": 1}),
+        ({"Greek/one": 1, "Latin/one": 2}, {"Greek/one": 1, "Latin/one": 2}),
+        ({"train": 2, "bus": 1}, {"train": 2, "bus": 1}),
+        ({"a": 1, "b": 1, "#recycle/a": 1, "no_label": 1, "_Unlabeled": 1}, {"a": 1, "b": 1}),
+        ({"ab": 1, "ａｂ": 1, " ab ": 1, "ｃ": 1}, {"ab": 3, "ｃ": 1}),
+    ],
+)
+def test_folders_as_people_have_them(tmp_path, folders, expected):
+    assert sizes(write_classes(tmp_path, folders)) == expected
+
+
+def test_each_use_takes_its_split_and_says_so(tmp_path, caplog):
+    caplog.set_level("INFO", "dynfew")
+    write_classes(
+        tmp_path, {"train/a": 3, "train/b": 3, "Val/a": 2, "Val/b": 2, "test/a": 1, "test/b": 1}
+    )
+    found = [sizes(tmp_path, "test"), *(sizes(tmp_path, split=s) for s in ("validation", "all"))]
+    assert [each["a"] for each in found] == [
+        1,
+        2,
+        6,
+    ] and "reading test of the splits" in caplog.text
+
+
+def test_known_labels_settle_what_a_folder_leaves_open(tmp_path):
+    write_classes(tmp_path, {"Greek/two": 1})
+    assert sizes(tmp_path, "train", ["Greek/one"]) == {"Greek/two": 1}
+    with pytest.raises(DynfewError, match="'Two' and 'two'"):
+        sizes(tmp_path, "train", ["Two"])
+    assert sizes(tmp_path, "train", ["Two"], keep_spellings=True) == {"two": 1}
+
+
+@pytest.mark.parametrize(
+    ("folders", "message"),
+    [
+        ({".": 5, "rejects": 2}, "one class or several"),
+        ({"train": 2, "test": 2}, "neither class folders"),
+    ],
+)
+def test_an_unclear_folder_stops(tmp_path, folders, message):
+    with pytest.raises(DynfewError, match=message):
+        sizes(write_classes(tmp_path, folders))
+
+
+def test_what_is_left_out_is_named(tmp_path, caplog):
+    write_classes(tmp_path, {"a": 1, "b": 1, "empty": 0})
+    picture(0, 0).save(tmp_path / "a/0.NEF", "TIFF")
+    assert sizes(tmp_path) == {"a": 1, "b": 1}
+    assert "left out empty" in caplog.text and "0.NEF" in caplog.text
+    (tmp_path / "photos.zip").touch()
+    with pytest.raises(DynfewError, match="unpack it first"):
+        sizes(tmp_path / "photos.zip")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("metadata.csv", "file_name,label\nimages/0.png,a\nimages/1.png,b"),
+        (
+            "metadata.jsonl",
+            '{"file_name":"images/0.png","label":"a"}\n{"file_name":"images/1.png","label":"b"}',
+        ),
+        (
+            "_classes.csv",
+            "filename, a, b\nimages/0.png, 1, 0\nimages/1.png, 0, 1\nimages/2.png, 0, 0",
+        ),
+        ("kaggle.csv", "id,kind\n0,a\n1,b"),
+        ("case.csv", "Image Path,Class\nIMAGES/0.PNG,a\nimages/1,b"),
+        (
+            "studio.csv",
+            "annotator,choice,id,image\n1,a,7,/data/images/0.png\n1,b,8,/data/images/1.png",
+        ),
+    ],
+)
+def test_a_flat_folder_takes_its_labels_from_the_file_inside(tmp_path, name, text):
+    write_classes(tmp_path, {"images": 3})
+    (tmp_path / name).write_text(text)
+    (tmp_path / "answers.csv").write_text("path,label,known_probability\nimages/0.png,z,1")
+    expected = {"a": [tmp_path / "images/0.png"], "b": [tmp_path / "images/1.png"]}
+    assert read_classes(tmp_path) == read_classes(tmp_path / name) == expected
+
+
+def test_a_missing_file_is_not_replaced_by_its_namesake(tmp_path):
+    write_classes(tmp_path, {"cats": 1, "dogs": 2})
+    (tmp_path / "labels.csv").write_text("path,label\ncats/0.png,cat\ncats/1.png,cat")
+    assert read_classes(tmp_path / "labels.csv")["cat"][1] == tmp_path / "cats/1.png"
+
+
+def test_a_row_with_a_box_means_that_region(tmp_path, gallery):
+    both = np.hstack([picture(3, 90), picture(4, 90)])
+    Image.fromarray(both).save(tmp_path / "both.png")
+    rows = ["path,label,x,y,width,height", "both.png,left,0,0,40,32", "both.png,right,0.5,0,0.5,1"]
+    (boxes := tmp_path / "boxes.csv").write_text("\n".join(rows))
+    assert [(a.label, a.box) for a in gallery.predict(boxes)] == [
+        ("d", (0, 0, 40, 32)),
+        ("e", (0.5, 0, 1, 1)),
+    ]
+    assert gallery.enroll(boxes, fit=False).added == 2
+    assert gallery.picture(gallery.examples("right")[0].id) == encode(picture(4, 90))

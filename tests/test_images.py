@@ -1,11 +1,15 @@
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms
 
-from dynfew.data import images
+from dynfew.data import decoding, images
 from tests import image_forms
 from tests.helpers import encode
-from tests.image_forms import CLEAN
+from tests.image_forms import CLEAN, GREY
 
 FORMS = image_forms.servable_forms() | image_forms.other_forms()
 UNUSABLE = image_forms.unusable_files()
@@ -26,7 +30,15 @@ def test_each_form_matches_its_clean_twin(name):
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_unusable_files_are_refused(name):
     # The large ones hold no pixels, so only a refusal before decoding can name the limit.
-    with pytest.raises(images.UnreadableImageError, match="limit" if "large" in name else "."):
+    causes = {
+        "large": "limit",
+        "empty": "empty",
+        "text": "not a JPEG",
+        "raw": "RAW",
+        "": "damaged|not a",
+    }
+    cause = next(cause for word, cause in causes.items() if word in name)
+    with pytest.raises(images.UnreadableImageError, match=cause):
         images.decode(UNUSABLE[name])
 
 
@@ -35,7 +47,41 @@ def test_a_50_megapixel_photo_is_fine_at_full_and_reduced_size():
     full, reduced = images.decode(data), images.decode(data, at_least=448)
     assert full.size == (8660, 5774)
     assert 448 <= reduced.height < 2 * 448
-    assert difference(images.pixels(reduced, 224), Image.fromarray(images.pixels(full, 224))) < 1
+    small, twin = (images.pixels(image, 224, "bicubic") for image in (reduced, full))
+    assert difference(small, Image.fromarray(twin)) < 1
+
+
+def test_a_200_megapixel_jpeg_is_read_at_reduced_size():
+    data = encode(GREY.resize((16320, 12240), Image.Resampling.NEAREST), "JPEG")
+    assert images.decode(data).size == (2040, 1530)
+    assert difference(images.decode(data, 448).resize(GREY.size, Image.Resampling.BOX), GREY) < 2
+
+
+def test_large_images_are_decoded_one_at_a_time():
+    data, threads = encode(Image.new("1", (4000, 4000))), set()
+    with ThreadPoolExecutor(4) as pool:
+        [
+            *pool.map(
+                lambda _: decoding.read(data, 448, lambda _: threads.add(threading.get_ident())),
+                range(4),
+            )
+        ]
+    assert len(threads) == 1
+
+
+def test_a_colour_profile_is_applied():
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    red, green = profile.index(b"rXYZ"), profile.index(b"gXYZ")
+    swapped = bytearray(profile.replace("sRGB".encode("utf-16-be"), "mine".encode("utf-16-be")))
+    swapped[red : red + 1], swapped[green : green + 1] = b"g", b"r"
+    stored = Image.fromarray(np.asarray(CLEAN)[..., [1, 0, 2]])
+    assert difference(images.decode(encode(stored, icc_profile=bytes(swapped))), CLEAN) < 0.5
+
+
+def test_a_named_pipe_is_refused(tmp_path):
+    os.mkfifo(tmp_path / "pipe.jpg")
+    with pytest.raises(images.UnreadableImageError, match="not a regular file"):
+        images.encoded(tmp_path / "pipe.jpg")
 
 
 @pytest.mark.parametrize(
@@ -65,8 +111,3 @@ def test_images_in_memory_lose_nothing(image):
 def test_ambiguous_arrays_are_refused(array):
     with pytest.raises(images.UnreadableImageError):
         images.encoded(array)
-
-
-def test_32_bit_integers_are_refused_and_not_read_as_black():
-    with pytest.raises(images.UnreadableImageError, match="range of these int32 pixels"):
-        images.decode(encode(Image.new("I", (8, 8), 200), "TIFF"))

@@ -1,5 +1,6 @@
 """Pretrained backbones. These tests download weights, and skip where the hub is out of reach."""
 
+import dataclasses
 import functools
 import json
 import shutil
@@ -7,16 +8,21 @@ import shutil
 import huggingface_hub
 import numpy as np
 import pytest
+import safetensors.numpy
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
+from PIL import Image
 
 from dynfew import DynfewError, Gallery
-from dynfew.backbones import presets
+from dynfew.backbones import catalogue, presets, pretrained, siglip
 from dynfew.backbones.embedder import Embedder
 from dynfew.backbones.registry import load_backbone, restore_backbone, store_backbone
 from dynfew.data.folders import read_classes
-from dynfew.metric.groups import unit
+from dynfew.features import Features
+from dynfew.scoring.arrays import unit
+from dynfew.scoring.duplicates import merge_duplicates
 from tests.cpp_runtime import serving
-from tests.helpers import encode, picture
+from tests.helpers import encode, picture, run_python
+from tests.test_litert import assert_litert_agrees
 
 FILES = [encode(picture(kind, 90, (300, 200)), "JPEG") for kind in range(3)]
 
@@ -36,7 +42,9 @@ def hub():
 
 def features(backbone, exact=True):
     return unit(
-        np.array([item.features for item in Embedder(backbone, exact=exact)(FILES, cached=False)])
+        np.array(
+            [item.features.vector for item in Embedder(backbone, exact=exact)(FILES, cached=False)]
+        )
     )
 
 
@@ -53,18 +61,18 @@ def assert_export_agrees(gallery, base):
 
 @pytest.mark.parametrize(("name", "size"), [("dinov2_small", 384), ("resnet50", 2048)])
 def test_the_lean_pass_matches_keras_hub_and_then_needs_it_no_more(name, size, monkeypatch):
-    model, spec = presets._from_keras_hub(presets.NAMED[name], None)
-    reference = features(presets.KerasBackbone(spec, model))
-    monkeypatch.setattr(presets, "_from_keras_hub", lambda *_: (model, spec))
+    model, spec = presets.from_keras_hub(pretrained._pinned(catalogue.RECORDS[name]), None)
+    reference = features(presets.KerasBackbone(dataclasses.replace(spec, kind="preset"), model))
+    monkeypatch.setattr(presets, "from_keras_hub", lambda *_: (model, spec))
     fingerprint = load_backbone(name).fingerprint()
-    monkeypatch.setattr(presets, "_from_keras_hub", None)
+    monkeypatch.setattr(presets, "from_keras_hub", None)
     backbone = load_backbone(name)
     assert (backbone.fingerprint(), backbone.feature_size) == (fingerprint, size)
     assert not isinstance(backbone, presets.KerasBackbone)
     assert (features(backbone) * reference).sum(1).min() > 0.9999
     assert (features(backbone, exact=False) * reference).sum(1).min() > 0.99
     backbone.unfreeze()
-    monkeypatch.setattr(presets, "load_preset", None)
+    monkeypatch.setattr(pretrained, "load_pretrained", None)
     assert restore_backbone(*store_backbone(backbone)).fingerprint() == backbone.fingerprint()
 
 
@@ -74,15 +82,36 @@ def test_a_local_folder_is_the_same_backbone(tmp_path):
     assert load_backbone(str(tmp_path)).fingerprint() == load_backbone("dinov2_small").fingerprint()
     (tmp_path / "preprocessor_config.json").write_text(json.dumps({"image_std": [0.5] * 3}))
     assert presets._preprocessing(str(tmp_path))[1] == pytest.approx([2 / 255] * 3)
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps({"do_normalize": False}))
+    assert presets._preprocessing(str(tmp_path))[1:] == ((1 / 255,) * 3, (0,) * 3)
 
 
-def test_a_failed_download_says_what_to_do(monkeypatch):
+def test_a_failed_download_says_what_to_do(monkeypatch, tmp_path):
     def unreachable(*_, **__):
         raise ConnectionError("no route")
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", unreachable)
-    with pytest.raises(DynfewError, match=r"(?s)no route.*give its folder as --backbone"):
+    with pytest.raises(DynfewError, match=r"(?s)no route.*copy its download cache"):
         load_backbone("hf://timm/resnet34.a1_in1k")
+    monkeypatch.setenv("DYNFEW_CACHE", str(tmp_path))
+    with pytest.raises(DynfewError, match=rf"(?s)no route.*copy \w+\.npz .* to {tmp_path}"):
+        load_backbone("dinov2_small")
+
+
+def test_siglip_matches_its_reference_implementation():
+    """The figures are from Transformers' `SiglipVisionModel`, for these pixels."""
+    pixels = np.asarray(picture(0, 0, (224, 224)))[None]
+    [vector] = load_backbone("siglip2_base")(pixels, False).vector.numpy()
+    assert vector[::96] == pytest.approx(
+        [0.0361, -0.2972, -0.1037, -0.1063, -0.767, -0.6317, 0.3926, 0.0933], abs=2e-3
+    )
+
+
+def test_only_the_image_tower_is_read(tmp_path):
+    tensors = {"text_model.big": np.ones(9000, "f4"), "vision_model.a": np.arange(6, dtype="f4")}
+    safetensors.numpy.save_file(tensors, tmp_path / "file")
+    with (tmp_path / "file").open("rb") as file:
+        assert {k: v.tolist() for k, v in siglip.read_tower(file).items()} == {"a": [*range(6)]}
 
 
 def test_another_preset_runs_through_keras_hub_and_exports(tmp_path, photos):
@@ -97,7 +126,30 @@ def test_a_default_gallery_of_birds_names_rejects_and_exports(real_data, tmp_pat
     rows = [f"{path},{label}" for n, label in enumerate(members, 1) for path in members[label][:n]]
     (tmp_path / "birds.csv").write_text("\n".join(["path,label", *rows]))
     gallery.enroll(tmp_path / "birds.csv")
+    assert gallery.summary().backbone == "siglip2_base"
     answers = [(label, a) for label, paths in members.items() for a in gallery.predict(paths[-4:])]
     assert np.mean([a.label == label and a.known for label, a in answers]) > 0.8
     assert np.mean([a.known for _, paths in birds[6:] for a in gallery.predict(paths[:4])]) < 0.4
+    noise = np.random.default_rng(0).integers(256, size=(200, 300, 3), dtype=np.uint8)
+    assert not any(a.known for a in gallery.predict([noise, noise * 0, noise * 0 + 255]))
+    code = "import sys, dynfew; print(dynfew.Gallery(sys.argv[1]).predict(sys.argv[2])[0].label, "
+    done = run_python(code + "'tensorflow' in sys.modules)", gallery.path, answers[0][1].path)
+    assert (done.stdout, done.stderr) == (f"{answers[0][1].label} False\n", "")
     assert_export_agrees(gallery, tmp_path / "export")
+
+
+def test_copies_of_a_photo_merge_and_distinct_good_parts_do_not(real_data):
+    parts = sorted((real_data / "inspection/cookie/enrol").iterdir())[:6]
+    first = Image.open(parts[0])
+    copies = [encode(first, "JPEG", quality=85), encode(first.resize((400, 400)))]
+    embedded = Embedder(load_backbone("siglip2_base"))([*parts, *copies], cached=True)
+    found = merge_duplicates(Features.stack([e.features for e in embedded]), np.zeros(8, int), 0.3)
+    assert found[2].tolist() == [0, 1, 2, 3, 4, 5, 0, 0]
+
+
+def test_a_vit_gallery_exports_to_litert_in_8_bits(tmp_path, photos):
+    gallery = Gallery(tmp_path / "g")
+    gallery.enroll([photos / "10", photos / "d", photos / "e"], backbone="dinov2_small")
+    file = gallery.export(tmp_path / "birds.tflite", format="litert")
+    assert file.stat().st_size < 25_000_000
+    assert_litert_agrees(gallery, file, 0.1)

@@ -97,7 +97,8 @@ def test_the_model_repository_is_ready_to_serve():
     compose = "\n".join(line for line in lines if not line.strip().startswith("#"))
     assert re.search(r"image: tensorflow/serving:2\.21\.\d+\n", compose)
     assert re.findall(r'"(.*):\d+:\d+"', compose) == ["127.0.0.1"] * 2
-    assert "--enable_batching" not in compose
+    assert "--enable_batching" not in compose and "config_file_poll_wait_seconds=" in compose
+    assert (REPOSITORY / "dynfew").is_dir()  # One missing base path stops the poll for all.
     assert all(
         (REPOSITORY / name).is_file() for name in re.findall(r"_file=/models/(\S+)", compose)
     )

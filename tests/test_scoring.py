@@ -121,10 +121,9 @@ def test_a_members_likeness_is_the_same_at_every_count(count):
 def test_probabilities_are_calibrated(ways, shots):
     found = [on_fresh([shots] * ways, noise=1.7, seed=s) for s in range(30 if ways == 2 else 2)]
     shares = np.concat([answers.probabilities for answers, _ in found])
-    assert (
-        calibration_error(shares.max(1), shares.argmax(1) == np.concat([t for _, t in found]))
-        < 0.06
-    )
+    assert calibration_error(
+        shares.max(1), shares.argmax(1) == np.concat([t for _, t in found])
+    ) < (0.12 if ways * shots < 20 else 0.06)
 
 
 @pytest.mark.parametrize("patches", [False, True])

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from easyfsl.methods import BDCSPN, PTMAP, TIM, LaplacianShot
 
-METHODS = {
+METHODS: dict[str, tuple[type, list[dict[str, object]]]] = {
     "BD-CSPN": (BDCSPN, [{}]),
     "LaplacianShot": (LaplacianShot, [{"knn": k} for k in (3, 6)]),
     "PT-MAP": (PTMAP, [{}]),
