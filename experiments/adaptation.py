@@ -5,6 +5,7 @@ usage: python -m experiments.adaptation
 
 import numpy as np
 
+from dynfew.backbones.catalogue import DEFAULT
 from dynfew.backbones.embedder import Embedder
 from dynfew.data.folders import read_classes
 from dynfew.evaluation.measures import mean_and_interval
@@ -13,8 +14,6 @@ from dynfew.model.trained import TrainedHead
 from dynfew.storage import Json
 from experiments import common, sets
 
-# backbone: (folder, every so many of its classes)
-_TASKS = {"siglip2_base": ("plankton", 1), "dinov2_small": ("omniglot/images_evaluation", 11)}
 _VARIANTS: dict[str, Json] = {
     "Domain whitening": {"steps": 1},
     "and attention on patches": {"encoder": "mean", "comparator": "cosine"},
@@ -22,9 +21,9 @@ _VARIANTS: dict[str, Json] = {
 }
 
 
-def _task(backbone: str, folder: str, stride: int) -> Json:
+def _task(backbone: str, folder: str) -> Json:
     """Of every four classes, two train, one validates and one tests."""
-    classes = [(k, v[:20]) for k, v in read_classes(common.data_root() / folder).items()][::stride]
+    classes = [(k, v[:20]) for k, v in read_classes(common.data_root() / folder).items()]
     training, validation, test = dict(classes[::2]), dict(classes[1::4]), dict(classes[3::4])
     untrained = open_network(None, backbone)
     table = Embedder(untrained.backbone).examples(test, patches=True)
@@ -41,7 +40,8 @@ def _task(backbone: str, folder: str, stride: int) -> Json:
 
 
 def adaptation() -> Json:
-    return {"tasks": {backbone: _task(backbone, *task) for backbone, task in _TASKS.items()}}
+    """Plankton is the one hard set with enough classes."""
+    return {"tasks": {"plankton": _task(DEFAULT, "plankton")}}
 
 
 if __name__ == "__main__":

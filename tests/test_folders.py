@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 from dynfew import DynfewError
+from dynfew.data import images
 from dynfew.data.folders import read_classes
 from tests.helpers import encode, picture, write_classes
 
@@ -70,7 +71,7 @@ def test_csv_as_spreadsheets_save_it(tmp_path, text):
         (b"a.png x\nb.png y", "`path` and `label`"),
         (b"file,image,label\na.png,b.png,x", "file or image: give --path_column"),
         (b"path,colour,shape\na.png,red,round", "--label_column among colour, shape"),
-        (b"filename,x,y\na.png,1,1", "line 2 has several classes"),
+        (b"filename,cat,dog\na.png,1,1", "line 2 has several classes"),
         (b"path,label,xmin,ymin\na.png,x,1,2", "four columns"),
         (b"path;label;x1;y1;x2;y2\na.png;x;0,1;0,2;0,5;0,5", "line 2 needs four numbers"),
         (b"path,label\na.png,gull\nb.png,Gull.", "'Gull.' and 'gull'.*--keep_spellings"),
@@ -94,6 +95,7 @@ def test_an_ambiguous_csv_names_the_cause(tmp_path, data, message):
     [
         ({"train/a": 3, "train/b": 2, "valid/a": 1, "test/b": 1}, {"a": 3, "b": 2}),
         ({"a/train": 3, "a/test": 1, "b/train": 2, "b/test": 1}, {"a": 3, "b": 2}),
+        ({"a": 1, "a/train": 3, "a/test": 1, "b/train": 2}, {"a": 3, "b": 2}),
         ({"zip/photos/a": 1, "zip/photos/b": 2}, {"a": 1, "b": 2}),
         ({"a": 1, "a/more": 2, "a/more/yet": 1, "b": 1}, {"a": 4, "b": 1}),
         ({"Greek/one": 1, "Latin/one": 2}, {"Greek/one": 1, "Latin/one": 2}),
@@ -161,7 +163,7 @@ def test_what_is_left_out_is_named(tmp_path, caplog):
             "_classes.csv",
             "filename, a, b\nimages/0.png, 1, 0\nimages/1.png, 0, 1\nimages/2.png, 0, 0",
         ),
-        ("kaggle.csv", "id,kind\n0,a\n1,b"),
+        ("labels.csv", "id,kind\n0,a\n1,b"),
         ("case.csv", "Image Path,Class\nIMAGES/0.PNG,a\nimages/1,b"),
         (
             "studio.csv",
@@ -194,3 +196,38 @@ def test_a_row_with_a_box_means_that_region(tmp_path, gallery):
     ]
     assert gallery.enroll(boxes, fit=False).added == 2
     assert gallery.picture(gallery.examples("right")[0].id) == encode(picture(4, 90))
+
+
+@pytest.mark.parametrize(
+    "box",
+    [
+        "x0,y0,x1,y1\na.png,a,20,0,40,16",
+        "x1,y1,width,height\na.png,a,20,0,20,16",
+        "x_center,y_center,w,h\na.png,a,0.751,0.25,0.5,0.5",
+        "width,height,xmin,ymin,xmax,ymax\na.png,a,40,32,20,0,99,16",
+    ],
+)
+def test_boxes_by_their_usual_names(tmp_path, box):
+    picture(0, 0).save(tmp_path / "a.png")
+    (tmp_path / "boxes.csv").write_text(f"path,label,{box}")
+    [region] = read_classes(tmp_path / "boxes.csv")["a"]
+    assert images.encoded(region) == images.encoded(picture(0, 0).crop((20, 0, 40, 16)))
+
+
+def test_a_box_follows_a_photo_that_is_read_at_reduced_size(tmp_path, monkeypatch):
+    monkeypatch.setattr("dynfew.data.decoding.MAX_PIXELS", 1000)
+    (photo := Image.new("L", (640, 480))).paste(255, (320, 160, 480, 320))
+    photo.save(tmp_path / "a.jpg")
+    cut = images.decode(images.encoded(images.Region(tmp_path / "a.jpg", (320, 160, 480, 320))))
+    assert cut.size == (20, 20) and np.min(cut) > 250
+
+
+def test_other_tables_make_no_classes(tmp_path):
+    write_classes(tmp_path, {"wren": 2})
+    (tmp_path / "wren/credits.csv").write_text("file,photographer\n0.png,A\n1.png,B")
+    assert sizes(tmp_path / "wren") == {"wren": 2}
+    (tmp_path / "flags.csv").write_text("path,class,blurry\nwren/0.png,0,0\nwren/1.png,1,0")
+    assert sizes(tmp_path / "flags.csv") == {"0": 1, "1": 1}
+    (tmp_path / "many.jsonl").write_text('{"file_name": "wren/0.png", "labels": ["a", "b"]}')
+    with pytest.raises(DynfewError, match="line 1 is a list"):
+        sizes(tmp_path / "many.jsonl")

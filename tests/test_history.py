@@ -160,3 +160,11 @@ def test_a_dropped_photo_waits_outside_the_gallery_for_30_days(gallery, secret, 
     gallery.relabel("d", "x")
     assert not holders(gallery, secret[0], b"secret")
     assert not gallery.path.with_name("my.gallery-dropped").exists()
+
+
+def test_remove_reaches_what_was_dropped_before_a_renaming(gallery, secret):
+    gallery.enroll(picture(40, 51), "secret", fit=False)
+    drop_secret(gallery)
+    gallery.relabel("secret", "renamed")
+    gallery.remove("renamed")
+    assert not holders(gallery, secret[0], b"secret")

@@ -122,3 +122,21 @@ def test_a_large_loss_needs_force(gallery, root, pattern, message):
     assert sync(gallery, root, force=True).removed == int(message[0])
     gallery.undo()
     assert gallery.classes() == SIZES
+
+
+def test_a_group_of_classes_keeps_its_prefix(gallery, root):
+    write_classes(root, {"Greek/one": 2, "Greek/two": 2}, first_kind=20)
+    gallery.enroll(root, fit=False)
+    before = gallery.classes()
+    assert sync(gallery, root / "Greek").unchanged == 4 and gallery.classes() == before
+
+
+def test_a_folder_cannot_lack_what_a_label_file_listed(gallery, root, tmp_path):
+    (tmp_path / "boxes.csv").write_text("path,label,x1,y1,x2,y2\nphotos/emu/0.png,emu,0,0,20,20")
+    gallery.enroll(tmp_path / "boxes.csv", fit=False)
+    assert sync(gallery, root).removed == 0
+
+
+def test_making_one_class_of_several_needs_force(gallery, root):
+    with pytest.raises(DynfewError, match=r"merges 'emu' \(3\).* into 'all'.*--force"):
+        sync(gallery, root, "all")

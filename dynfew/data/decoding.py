@@ -111,7 +111,7 @@ def upright_rgb(image: Image.Image, at_least: int | None = None) -> Image.Image:
         image = image.convert(mode)
     if at_least and (factor := min(image.size) // (2 * at_least)) > 1:
         image = image.reduce(factor)
-    if profile and (transform := _to_srgb(profile, image.mode)):
+    if isinstance(profile, bytes) and (transform := _to_srgb(profile, image.mode)):
         image = transform.apply(image)
     if image.mode == "RGBA":
         image = _on_background(image)

@@ -108,6 +108,8 @@ class Reader:
         is_flat = not children or (len(children) == 1 and not loose) or len(splits) == len(children)
         if is_flat and (listed := self._label_file(root, files)):
             return listed
+        for path in filter(is_manifest, sorted(root.glob("*.[ct]sv")) if not is_flat else ()):
+            log.info(f"labels come from the folders: to take them from {path.name}, give that file")
         if len(splits) > 1 and not self._known & {*splits}:
             return self._splits(root, children, splits)
         if not children:
@@ -121,6 +123,8 @@ class Reader:
             is_wrapper = len(inner_loose) <= (len(inner) > 1) or not inner
             if is_wrapper and as_label(name) not in self._known | self._groups:
                 return self._folder(root / name, inside)._replace(alone=False)
+        if inner_splits := self._splits_inside(root, children):
+            return inner_splits
         if (split := self._layout.get("split")) not in (None, "all") and not split_of(root.name):
             log.warning(f"{root} has no {split} split, so all of it is read")
         return Found(
@@ -134,10 +138,6 @@ class Reader:
     def _classes(self, folder: Path, label: str, files: list[Path]) -> list[tuple[File, str]]:
         """A folder that holds images is a class, with all that is below it."""
         loose, children = _by_child(folder, files)
-        splits = {name: split for name in children if (split := split_of(name))}
-        if not loose and 1 < len(splits) == len(children) and as_label(label) not in self._groups:
-            files = [f for name in self._chosen(folder, splits) for f in children[name]]
-            return [(file, label) for file in files]
         if not loose:
             _name_empty(folder, children)
         pairs: list[tuple[File, str]] = [(file, label) for file in loose]
@@ -147,6 +147,22 @@ class Reader:
             else:
                 pairs += self._classes(folder / name, f"{label}/{name}", inside)
         return pairs
+
+    def _splits_inside(self, root: Path, children: dict[str, list[Path]]) -> Found | None:
+        """Where most classes have their splits inside them, all are read that way."""
+        inner = {name: _by_child(root / name, files)[1] for name, files in children.items()}
+        split = [name for name, parts in inner.items() if sum(map(bool, map(split_of, parts))) > 1]
+        if 2 * len(split) < len(inner) or self._groups & {*split}:
+            return None
+        splits = {part: x for parts in inner.values() for part in parts if (x := split_of(part))}
+        chosen = self._chosen(root, splits)
+        pairs = [
+            (f, name) for name, parts in inner.items() for x in chosen for f in parts.get(x, ())
+        ]
+        in_splits = {f for parts in inner.values() for x in splits for f in parts.get(x, ())}
+        if strays := [str(f) for files in children.values() for f in files if f not in in_splits]:
+            log.warning(f"passed over {some(strays)}, which no split holds")
+        return Found([*pairs])
 
     def _splits(self, root: Path, children: dict[str, list[Path]], splits: dict[str, str]) -> Found:
         found = [self._folder(root / name, children[name]) for name in self._chosen(root, splits)]
@@ -186,8 +202,10 @@ class Reader:
         """The one table in `root` that labels images of this folder."""
         found = []
         for path in sorted(root.iterdir()):
-            if is_manifest(path) and path.suffix.lower() != ".txt" and not is_hidden(path):
-                with contextlib.suppress(NoLabelFileError):
+            if is_manifest(path) and not is_hidden(path):
+                # Most text files are notes, which need not even be UTF-8.
+                is_text = path.suffix.lower() == ".txt"
+                with contextlib.suppress(DynfewError if is_text else NoLabelFileError):
                     pairs = read_manifest(
                         path, self._layout, labelled=True, strict=self._strict, is_guess=True
                     )

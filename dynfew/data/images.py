@@ -37,7 +37,7 @@ _LOSSLESS_PIXELS = 160 * 160
 class Region:
     """Part of a photo as it is shown upright. Wherever a path is wanted, it is the photo's.
 
-    The `box` is left, top, right and bottom: in pixels or, if none is above 1, as shares.
+    The `box` is left, top, right and bottom: in pixels or, if all are below 2, as shares.
     """
 
     file: Path
@@ -46,9 +46,11 @@ class Region:
     def __fspath__(self) -> str:
         return str(self.file)
 
-    def cut_from(self, image: Image.Image) -> Image.Image:
+    def cut_from(self, image: Image.Image, longest_side: int) -> Image.Image:
+        """The `image` may have been reduced from a photo with this longest side."""
         size = np.array(image.size * 2)
-        corners = np.multiply(self.box, size if max(self.box) <= 1 else 1).round().clip(0, size)
+        scale = size if max(self.box) < 2 else max(image.size) / longest_side
+        corners = np.multiply(self.box, scale).round().clip(0, size)
         left, top, right, bottom = corners.tolist()
         if right <= left or bottom <= top:
             raise UnreadableImageError(f"the box {self.box} holds none of its {image.size} pixels")
@@ -76,7 +78,8 @@ def encoded(image: ImageLike) -> bytes:
     if isinstance(image, bytes):
         return image
     if isinstance(image, Region):
-        return decoding.read(encoded(image.file), None, lambda whole: _plain(image.cut_from(whole)))
+        side = max(decoding.opened(data := encoded(image.file)).size)
+        return decoding.read(data, None, lambda whole: _plain(image.cut_from(whole, side)))
     if isinstance(image, np.ndarray | Image.Image):
         return _plain(_in_memory(_from_array(image) if isinstance(image, np.ndarray) else image))
     try:

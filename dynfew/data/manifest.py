@@ -2,13 +2,14 @@
 
 import csv
 import math
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from dynfew.data.images import Box, File, Region
 from dynfew.data.layout import Layout, split_of
 from dynfew.data.locating import locate
-from dynfew.data.tables import NoHeaderError, Row, key_of, read_table
+from dynfew.data.tables import NESTED, NoHeaderError, Row, key_of, read_table
 from dynfew.errors import DynfewError, log, some
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl")
@@ -22,20 +23,26 @@ _PATHS = (
 _LABELS = ("label", "class classname labelname labels category choice breed species", "target")
 # The columns of a box, and how they give its left, top, right and bottom.
 _BOXES: dict[str, Callable[[float, float, float, float], Box]] = {
-    **dict.fromkeys(
-        ("xmin ymin xmax ymax", "x1 y1 x2 y2", "x0 y0 x1 y1", "left top right bottom"),
-        lambda left, top, right, bottom: (left, top, right, bottom),
-    ),
-    **dict.fromkeys(
-        ("x y width height", "x y w h", "left top width height", "xmin ymin width height"),
-        lambda x, y, w, h: (x, y, x + w, y + h),
-    ),
-    **dict.fromkeys(
-        ("xcenter ycenter width height", "cx cy w h"),
-        lambda x, y, w, h: (x - w / 2, y - h / 2, x + w / 2, y + h / 2),
-    ),
+    "left top right bottom": lambda left, top, right, bottom: (left, top, right, bottom),
+    "left top w h": lambda x, y, w, h: (x, y, x + w, y + h),
+    "cx cy w h": lambda x, y, w, h: (x - w / 2, y - h / 2, x + w / 2, y + h / 2),
 }
-_OF_A_BOX = {"", "xmin", "ymin", "xmax", "ymax"}
+_BOX_NAMES = {
+    name: meaning
+    for meaning, names in {
+        "left": "left x x0 x1 xmin minx xtl",
+        "top": "top y y0 y1 ymin miny ytl",
+        "right": "right x2 xmax maxx xbr",
+        "bottom": "bottom y2 ymax maxy ybr",
+        "cx": "cx xc xcenter xcentre centerx",
+        "cy": "cy yc ycenter ycentre centery",
+        "w": "w width",
+        "h": "h height",
+    }.items()
+    for name in names.split()
+}
+# A table that lies in a folder may be about anything. With these in its name, it is about labels.
+_ABOUT_LABELS = re.compile("label|class|annot|metadata|train|val|test", re.IGNORECASE)
 
 
 class NoLabelFileError(DynfewError):
@@ -65,6 +72,9 @@ def read_manifest(
         if is_guess and not any(map(Path.is_file, files)):
             raise NoHeaderError
         boxes, used = _boxes(keys, rows)
+        names_labels = layout.get("label_column") or {*keys} & {*" ".join(_LABELS).split()}
+        if is_guess and not (names_labels or _ABOUT_LABELS.search(path.stem)):
+            raise NoHeaderError
         labels = _labels(header, rows, {column, *used}, layout) if labelled else [""] * len(rows)
     except UnicodeDecodeError as error:
         raise DynfewError(f'{path} is not UTF-8 text: save it as "CSV UTF-8"') from error
@@ -107,6 +117,8 @@ def _cell(row: Row, column: int, role: str) -> str:
     line, cells = row
     if role == "path" and not cells[column]:
         raise ValueError(f"line {line} has no path")
+    if cells[column].startswith(NESTED):
+        raise ValueError(f"the {role} on line {line} is a list or an object, and must be one text")
     if "\n" in cells[column]:
         raise ValueError(
             f"the {role} that ends on line {line} spans several lines: "
@@ -116,6 +128,8 @@ def _cell(row: Row, column: int, role: str) -> str:
 
 
 def _of_split(rows: list[Row], keys: list[str], split: str | None) -> list[Row]:
+    if split is None and "split" in keys:
+        log.info("reading every row of the label file: --split chooses by its `split` column")
     if split in (None, "all") or "split" not in keys:
         return rows
     return [row for row in rows if split_of(row[1][keys.index("split")]) == split_of(str(split))]
@@ -129,8 +143,9 @@ def _labels(header: list[str], rows: list[Row], taken: set[int], layout: Layout)
         c[i] in ("0", "1", "0.0", "1.0") for _, c in rows for i in rest
     )
     given = layout.get("label_column")
-    column = _column(header, given, _LABELS[:1] if is_one_hot else _LABELS, "label")
+    column = _column(header, given, _LABELS, "label")
     if column is None and is_one_hot:
+        rest = [index for index in rest if key_of(header[index]) not in ("unlabeled", "unlabelled")]
         marked = {line: [header[i] for i in rest if float(cells[i])] for line, cells in rows}
         for line, labels in marked.items():
             if len(labels) > 1:
@@ -144,15 +159,18 @@ def _labels(header: list[str], rows: list[Row], taken: set[int], layout: Layout)
 
 def _boxes(keys: list[str], rows: list[Row]) -> tuple[list[Box | None], list[int]]:
     """Each row's box, if it has one, and the columns that they take."""
-    short = [key.removeprefix("bbox").removeprefix("box") if key else "-" for key in keys]
+    plain = [key.removeprefix("bbox").removeprefix("box") if key else "-" for key in keys]
+    if "x0" in plain:  # Then x1 and y1 are the far corner.
+        plain = [{"x1": "right", "y1": "bottom"}.get(key, key) for key in plain]
+    short = [_BOX_NAMES.get(key, key) for key in plain]
     for names, corners in _BOXES.items():
         if {*names.split()} <= {*short}:
             columns = [*map(short.index, names.split())]
             numbers = (_numbers(line, [cells[i] for i in columns]) for line, cells in rows)
             return [corners(*each) if each else None for each in numbers], columns
-    if len({*short} & _OF_A_BOX) > 1 or (
-        "" in short and any("," in c[short.index("")] for _, c in rows)
-    ):
+    corners_named = {*short} & {"left", "top", "right", "bottom", "cx", "cy"}
+    in_one_cell = "" in short and any("," in cells[short.index("")] for _, cells in rows)
+    if in_one_cell or len(corners_named) > 2 or (corners_named and {*plain} & {"xmin", "xmax"}):
         raise ValueError("its boxes need the four columns xmin, ymin, xmax and ymax")
     return [None] * len(rows), []
 

@@ -9,6 +9,8 @@ from pathlib import Path
 
 # A line's number, and its cells in the order of the header.
 Row = tuple[int, list[str]]
+# Starts the cell of a JSON list or object. No CSV cell can hold it.
+NESTED = "\0"
 
 
 class NoHeaderError(ValueError):
@@ -60,7 +62,7 @@ def _json_lines(text: str) -> tuple[list[str], list[Row]]:
     header = [*dict.fromkeys(name for record in records.values() for name in record)]
 
     def cell(value: object) -> str:
-        value = value[0] if isinstance(value, list) and len(value) == 1 else value
-        return "" if value is None else str(value).strip()
+        value = next(iter(value), None) if isinstance(value, list) and len(value) < 2 else value
+        return "" if value is None else NESTED * isinstance(value, list | dict) + str(value).strip()
 
     return header, [(n, [cell(r.get(name)) for name in header]) for n, r in records.items()]

@@ -56,7 +56,7 @@ class Prediction:
 class Suggestion:
     """A photo worth labelling. `index` and `similar` are places among the images that were given.
 
-    `label` and `probability` are the gallery's guess, if there is a gallery.
+    `label` and `probability` are the gallery's guess, unless the photo looks like a stranger.
     """
 
     path: str | None

@@ -32,7 +32,7 @@ class Plan:
 
 def plan(entries: Sequence[Entry], sources: Sequence[Source], mirror: bool) -> Plan:
     """An image keeps the first label that it got, unless the gallery is to `mirror` the sources."""
-    sources = [_as_one_class(source, entries) for source in sources]
+    sources = [_in_its_place(source, entries) for source in sources]
     offers = [offer for source in sources for offer in source.offers]
     result = Plan(unreadable=[f"{offer.name}: {offer.error}" for offer in offers if offer.error])
     enrolled = {entry.digest: entry for entry in entries}
@@ -63,7 +63,9 @@ def plan(entries: Sequence[Entry], sources: Sequence[Source], mirror: bool) -> P
     if mirror:
         result.drop, result.kept = sync.missing(entries, sources)
         offered = {offer.label for offer in offers if not offer.error}
-        result.large_loss = sync.large_loss(entries, result.drop, offered)
+        result.large_loss = sync.large_loss(entries, result.drop, offered) or sync.large_merge(
+            entries, result.relabel
+        )
     return result
 
 
@@ -74,13 +76,24 @@ def _has_moved(entry: Entry, copies: Sequence[Offer], mirror: bool) -> bool:
     return entry.path is None or not os.path.exists(entry.path)
 
 
-def _as_one_class(source: Source, entries: Sequence[Entry]) -> Source:
-    """The folder of one enrolled class stays that class when its photos move into subfolders."""
+def _in_its_place(source: Source, entries: Sequence[Entry]) -> Source:
+    """A folder that is given by itself keeps the labels that it had below its root.
+
+    So a class stays that class when its photos move into subfolders, and `Greek/` keeps its prefix.
+    """
     if source.label is not None or source.path is None or not source.path.name.strip():
         return source
     folder, name = Path(as_text(source.path)), as_label(source.path.name)
     inside = {e.label for e in entries if e.path and folder in Path(e.path).parents}
-    is_among_others = any(entry.label != name for entry in entries)
-    if inside != {name} or not is_among_others or name in {o.label for o in source.offers}:
+    if not inside or inside == {entry.label for entry in entries}:
         return source
-    return Source(source.path, name, [dataclasses.replace(o, label=name) for o in source.offers])
+    if inside == {name} and name not in {offer.label for offer in source.offers}:
+        return Source(
+            source.path, name, [dataclasses.replace(o, label=name) for o in source.offers]
+        )
+    start, found, _ = min(inside).rpartition(f"{name}/")
+    is_lost = not any(offer.label.startswith(start + found) for offer in source.offers)
+    if found and is_lost and all(label.startswith(start + found) for label in inside):
+        offers = [dataclasses.replace(o, label=start + found + o.label) for o in source.offers]
+        return Source(source.path, None, offers)
+    return source

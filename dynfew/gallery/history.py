@@ -89,6 +89,8 @@ def undo(store: Store) -> Change:
             dropped.restore(store, example, time)
         else:
             _set_label(store, example, old)
+        if old == UNLABELLED:
+            store.run("DELETE FROM pictures WHERE example = ?", (example,))
     for name, (before, _) in json.loads(settings).items():
         store.set(name, before)
     store.run("DELETE FROM moves WHERE change = ?", (number,))
@@ -102,8 +104,7 @@ def remove(store: Store, label: str, ids: Sequence[int] | None) -> tuple[int, se
 
     A whole class takes with it those of its examples that a sync dropped.
     """
-    query = "SELECT example FROM moves WHERE old_label = ? AND new_label IS NULL"
-    waiting = [example for (example,) in store.run(query, (label,))] if ids is None else []
+    waiting = _dropped_from(store, label) if ids is None else []
     only_waits = waiting and label not in store.counts()
     doomed = [] if only_waits else store.chosen(label, ids)
     known = {entry.id: entry.digest for entry in store.entries()} | dropped.digests(store)
@@ -118,6 +119,16 @@ def remove(store: Store, label: str, ids: Sequence[int] | None) -> tuple[int, se
         _log(store, now(), "remove", {}, count)
         _settle(store)
     return count, digests
+
+
+def _dropped_from(store: Store, label: str) -> list[int]:
+    """Also from the class under an earlier name."""
+    query = """SELECT example FROM moves WHERE new_label IS NULL AND (old_label = :label OR (
+        old_label NOT IN (SELECT label FROM examples) AND old_label IN (
+            SELECT old_label FROM moves JOIN examples ON example = id WHERE label = :label
+        )
+    ))"""
+    return [example for (example,) in store.run(query, {"label": label})]
 
 
 def _ids(store: Store) -> set[int]:

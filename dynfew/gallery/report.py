@@ -87,7 +87,7 @@ def write_evaluation(path: Path, audit: Json, predictor: Predictor) -> None:
             f"<p>Accuracy <b>{accuracy}</b> on {audit['members']} photos ({audit['method']}). "
             f"Members accepted: {members}. Strangers accepted: {strangers}.</p>\n"
         )
-        for key, title in kinds.items():
+        for key, title in (each for each in kinds.items() if audit[each[0]]):
             cut = f", of which {_MOST_ERRORS} are shown" * (len(audit[key]) > _MOST_ERRORS)
             write(f"<h2>{title}: {len(audit[key])}{cut}</h2>\n")
             for row in _mistakes(audit[key][:_MOST_ERRORS], predictor):

@@ -57,12 +57,14 @@ class Pile:
         rows = np.flatnonzero([digest not in enrolled for digest in self._digests])
         if not len(rows):
             return []
-        guesses: dict[int, np.ndarray] = {}
+        guesses: dict[int, tuple[str, float]] = {}
 
         def answer(some: np.ndarray) -> Answers:
             assert predictor is not None
             answers = predictor.classifier(self._for(predictor, rows[some]))
-            guesses.update(zip(some.tolist(), answers.probabilities, strict=True))
+            for at in np.flatnonzero(answers.known_probability >= 0.5):
+                shares = answers.probabilities[at]
+                guesses[int(some[at])] = predictor.labels[shares.argmax()], float(shares.max())
             return answers
 
         if predictor is None:
@@ -74,8 +76,7 @@ class Pile:
         suggestions = []
         for row, reason, group in picks:
             index, *similar = self._indices[rows[[row, *group]]].tolist()
-            label = predictor.labels[guesses[row].argmax()] if predictor else None
-            probability = float(guesses[row].max()) if predictor else None
+            label, probability = guesses.get(row, (None, None))
             path = path_of(self._images[index])
             suggestions.append(Suggestion(path, reason, index, tuple(similar), label, probability))
         return suggestions

@@ -47,6 +47,8 @@ def missing(entries: Sequence[Entry], sources: Sequence[Source]) -> tuple[list[E
         for entry in entries:
             if entry.digest in present or source.label not in (None, entry.label):
                 continue
+            if entry.listed_in and not source.is_list:  # Only its label file can lack it.
+                continue
             if earlier and entry.path and earlier in Path(entry.path).parents:
                 now = Path(str(source.path), Path(entry.path).relative_to(earlier))
             elif places.came_from(entry, source):
@@ -72,6 +74,17 @@ def large_loss(entries: Sequence[Entry], dropped: Sequence[Entry], offered: set[
         return None
     classes = f", with {len(whole)} whole class(es): {some(whole)}" * bool(whole)
     return f"this sync drops {len(dropped)} of {len(entries)} example(s){classes}"
+
+
+def large_merge(entries: Sequence[Entry], relabelled: Sequence[tuple[Entry, Offer]]) -> str | None:
+    """Describes several whole classes that would become one, which also needs `--force`."""
+    sizes = collections.Counter(entry.label for entry in entries)
+    moves = collections.Counter((entry.label, offer.label) for entry, offer in relabelled)
+    merged = collections.defaultdict(list)
+    for (old, new), count in moves.items():
+        merged[new] += [f"{old!r} ({count})"] * (count == sizes[old])
+    lines = [f"merges {some(olds)} into {new!r}" for new, olds in merged.items() if len(olds) > 1]
+    return f"this sync {lines[0]}" if lines else None
 
 
 class _Places:

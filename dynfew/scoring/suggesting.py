@@ -41,7 +41,7 @@ def laid_out(pile: Features, attention: Attention) -> np.ndarray:
 def typical(rows: np.ndarray, count: int) -> list[Pick]:
     """The middle of each of `count` groups, the largest first."""
     return [
-        Pick(int(group[0]), f"typical of {len(group)} similar photo(s)", group[1:_SHOWN])
+        Pick(int(group[0]), _typical_of(len(group)), group[1:_SHOWN])
         for group in _groups(rows, count)
     ]
 
@@ -50,7 +50,7 @@ def for_a_gallery(
     rows: np.ndarray, count: int, classes: int, answer: Callable[[np.ndarray], Answers]
 ) -> list[Pick]:
     """Takes turns between the least known groups and the most doubtful photos."""
-    groups = _groups(rows, max(2 * count, min(classes + 20, 60)))
+    groups = _groups(rows, max(count, min(max(2 * count, classes + 20), 60, len(rows) // 5)))
     shown = [group[:_SHOWN] for group in groups]
     answers, ends = answer(np.concat(shown)), np.cumsum([len(each) for each in shown])[:-1]
     known, sure = (
@@ -60,11 +60,7 @@ def for_a_gallery(
     for index in np.argsort([each.mean() for each in known]):
         group, size = shown[index], len(groups[index])
         is_new = known[index].mean() < 0.5
-        reason = (
-            f"{size} similar photo(s) may be a new class"
-            if is_new
-            else f"typical of {size} similar photo(s)"
-        )
+        reason = f"{_similar(size)} may be a new class" if is_new else _typical_of(size)
         strange.append(Pick(int(group[0]), reason, group[1:]))
     for index in np.argsort([each.min() for each in sure]):
         if (least := sure[index].min()) < SURE:
@@ -78,6 +74,14 @@ def for_a_gallery(
         if pick:
             picks.setdefault(pick.row, pick)
     return [*picks.values()][:count]
+
+
+def _typical_of(count: int) -> str:
+    return "typical of " * (count > 1) + _similar(count)
+
+
+def _similar(count: int) -> str:
+    return f"{count} similar photos" if count > 1 else "a photo unlike the others"
 
 
 def _groups(rows: np.ndarray, count: int) -> list[np.ndarray]:

@@ -116,7 +116,7 @@ def _to_8_bits(pixels: tf.Tensor, distinct: tf.Tensor) -> tf.Tensor:
     some = tf.sort(tf.cast(some, tf.float32))
     low, high = some[tf.size(some) // levels.OUTLIERS], some[-1 - tf.size(some) // levels.OUTLIERS]
     whites = tf.constant([2.0**bits - 1 for bits in range(8, 17, 2)])
-    white = tf.reduce_min(whites[whites >= high])
+    white = tf.reduce_min(tf.where(whites >= high, whites, whites[-1]))
     is_flat = (high > low) & ((high - low) * 255 < levels.LEAST_SPAN * white)
     black, white = tf.where(is_flat, low, 0), tf.where(is_flat, high, white)
     return tf.saturate_cast(

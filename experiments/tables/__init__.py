@@ -1,23 +1,17 @@
 """The docs' tables, made from results/. A page marks each with <!-- NAME --> and <!-- end -->."""
 
-import json
 import re
 from pathlib import Path
 
 from dynfew.storage import Json
 from experiments.tables import galleries, ke, papers, speed
-from experiments.tables.cells import Maker
+from experiments.tables.cells import Maker, recorded
 
-_FOLDER = Path(__file__).parent.parent
-DOCS, RESULTS = _FOLDER.parent / "docs", _FOLDER / "results"
+DOCS = Path(__file__).parents[2] / "docs"
 PAGES = [DOCS / f"{name}.md" for name in ("accuracy", "results", "performance")]
 
 # A result file's first table has its name. Any others add a colon and a word.
 _MAKERS: dict[str, Maker] = galleries.TABLES | ke.TABLES | papers.TABLES | speed.TABLES
-
-
-def recorded(name: str) -> Json:
-    return dict(json.loads((RESULTS / f"{name}.json").read_text("utf-8")))
 
 
 def _minutes(timed: Json) -> str:

@@ -4,100 +4,163 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from dynfew.backbones.catalogue import DEFAULT
 from dynfew.storage import Json
-from experiments.tables.cells import BACKBONES, Maker, Table, change, percent
+from experiments.tables.cells import BACKBONES, Maker, Table, change, percent, recorded, share
 
-_SETS = {
-    "cub200": "CUB",
-    "caltech101": "Caltech-101",
-    "fc100": "CIFAR-100",
-    "miniimagenet": "miniImageNet",
-    "omniglot": "Omniglot",
-}
-_COSINE, _UNTRAINED, _TRAINED = "Cosine to the mean", "dynfew", "dynfew, trained"
+_HARD = 7  # The hard sets come first.
+_MEASURES = {"1 to 10": "accuracy", "1": "accuracy", "strangers": "auroc"}
 
 
-def _name(task: Json) -> str:
-    return f"{BACKBONES[task['backbone']]}, {_SETS[task['set']]}"
-
-
-def _mean(cells: Iterable[Sequence[float]]) -> tuple[float, float]:
+def mean_of(cells: Iterable[Sequence[float]]) -> tuple[float, float]:
     """Of independent (mean, interval) pairs."""
     means, intervals = np.transpose([*cells])
     return means.mean(), float(np.linalg.norm(intervals)) / len(means)
 
 
-def _gallery_trust(result: Json) -> Table:
-    yield "", "Mean (%)", "Lowest", "Highest"
-    for name, (mean, interval, *extremes) in result["results"].items():
-        yield name, percent(mean, interval), *(f"{100 * each:.1f}" for each in extremes)
-
-
 def _accuracy(result: Json) -> Table:
-    yield "Accuracy (%)", "Best peer", "Its accuracy", "dynfew", "Ahead by", "Training adds"
-    rows = []
-    for task in result["results"]:
-        methods = task["methods"]
-        peer = max(task["settings"], key=lambda name: methods[name]["accuracy"][0])
-        behind, interval = methods[peer]["accuracy_change"]
-        cells = [methods[peer]["accuracy"], methods[_UNTRAINED]["accuracy"]]
-        rows.append([*cells, (-behind, interval), methods[_TRAINED]["accuracy_change"]])
-        yield _name(task), peer, *_accuracy_cells(rows[-1])
-    yield "**Mean**", "", *_accuracy_cells([*map(_mean, zip(*rows, strict=True))])
-    hard = [row for row in rows if row[1][0] < 0.9]
-    yield "Mean where below 90%", "", *_accuracy_cells([*map(_mean, zip(*hard, strict=True))])
+    yield (
+        "(%)",
+        "1 to 10 examples",
+        "Best peer",
+        "1 example",
+        "Best peer",
+        "Strangers' AUROC",
+        "Best peer",
+        "ECE",
+    )
+    peers, rows = recorded("peers")["sets"], {}
+    for name, methods in result["backbones"][DEFAULT].items():
+        rows[name] = [
+            cell
+            for protocol, measure in _MEASURES.items()
+            for cell in (
+                methods["patches"][protocol][measure],
+                max(each[protocol][measure] for each in peers[name]["methods"].values()),
+            )
+        ] + [(methods["patches"]["1 to 10"]["ece"], 0)]
+    for title, names in (("**Hard sets**", [*rows][:_HARD]), ("**Classic sets**", [*rows][_HARD:])):
+        means = [*map(mean_of, zip(*map(rows.__getitem__, names), strict=True))]
+        for name, (*cells, (error, _)) in [*((n, rows[n]) for n in names), (title, means)]:
+            yield (
+                name,
+                *(share(c[0]) if i % 2 else percent(*c) for i, c in enumerate(cells)),
+                share(error),
+            )
 
 
-def _accuracy_cells(row: Sequence[Sequence[float]]) -> list[str]:
-    return [percent(*row[0]), percent(*row[1]), change(*row[2]), change(*row[3])]
+def _row(sets: list[Json]) -> list[str]:
+    return [
+        share(np.mean([each[protocol]["accuracy"][0] for each in part]))
+        for part in (sets[:_HARD], sets[_HARD:])
+        for protocol in ("1 to 10", "1")
+    ]
 
 
-def _by_count(result: Json) -> Table:
-    tasks = [task["methods"] for task in result["results"]]
-    counts = tasks[0][_UNTRAINED]["by_count"]
-    yield "Mean of all sets (%)", "Overall", *(f"n = {name}" for name in counts), "AUROC", "ECE"
-    for method in tasks[0]:
-        rows = [task[method] for task in tasks]
+def _backbones(result: Json) -> Table:
+    yield "Accuracy (%)", "Hard, 1 to 10", "Hard, 1", "Classic, 1 to 10", "Classic, 1"
+    for backbone, sets in result["backbones"].items():
+        for method, title in (("patches", ""), ("vectors", ", without patches")):
+            yield BACKBONES[backbone] + title, *_row([each[method] for each in sets.values()])
+
+
+def _peers(result: Json) -> Table:
+    yield "Accuracy (%)", "Hard, 1 to 10", "Hard, 1", "Classic, 1 to 10", "Classic, 1"
+    sets = [each["methods"] for each in result["sets"].values()]
+    for method in sets[0]:
+        yield method, *_row([each[method] for each in sets])
+
+
+def _trust(result: Json) -> Table:
+    counts = ("1", "2 to 3", "4 or more")
+    yield (
+        "Accepted (%)",
+        "Members",
+        *(f"of classes of {n}" for n in counts),
+        "Galleries at 85% or more",
+        "Strangers",
+        "Blanks",
+    )
+    for kind, row in result["by_kind"].items():
+        by_count = (share(row["by_count"][n]) if n in row["by_count"] else "" for n in counts)
         yield (
-            method,
-            percent(*_mean(row["accuracy"] for row in rows)),
-            *(f"{100 * np.mean([row['by_count'][name] for row in rows]):.1f}" for name in counts),
-            percent(*_mean(row["auroc"] for row in rows)),
-            f"{100 * np.mean([row['ece'] for row in rows]):.1f}",
+            kind,
+            share(row["members"]),
+            *by_count,
+            *(share(row[k]) for k in ("at_85", "strangers", "blanks")),
         )
 
 
-def _unknowns(result: Json) -> Table:
-    yield "(%)", "AUROC of cosine", "dynfew's is higher by", "ECE", "ECE, trained"
-    gains = []
-    for task in result["results"]:
-        methods = task["methods"]
-        behind, interval = methods[_COSINE]["auroc_change"]
-        gains.append((-behind, interval))
-        errors = (f"{100 * methods[name]['ece']:.1f}" for name in (_UNTRAINED, _TRAINED))
-        yield _name(task), percent(*methods[_COSINE]["auroc"]), change(*gains[-1]), *errors
-    yield "**Mean**", "", change(*_mean(gains)), "", ""
-
-
-def _ablation(result: Json) -> Table:
-    tasks = result["results"]
-    yield "Change in accuracy (points)", *map(_name, tasks)
-    for variant in tasks[0]["methods"]:
-        rows = [task["methods"][variant] for task in tasks]
-        base = not any(row["accuracy_change"][1] for row in rows)
+def _trust_by_set(result: Json) -> Table:
+    yield "Members / strangers accepted (%)", *next(iter(result["by_set"].values()))
+    for name, kinds in result["by_set"].items():
         yield (
-            variant,
-            *(
-                f"{percent(*r['accuracy'])}%" if base else change(*r["accuracy_change"])
-                for r in rows
-            ),
+            name,
+            *(f"{100 * k['members']:.0f} / {100 * k['strangers']:.0f}" for k in kinds.values()),
         )
+
+
+def _adaptation(result: Json) -> Table:
+    [task] = result["tasks"].values()
+    yield "", "Accuracy (%)", "Step kept"
+    yield "Untrained", percent(*task.pop("Untrained")), ""
+    for variant, row in task.items():
+        yield variant, change(*row["change"]), row["kept_step"]
+
+
+def _with_mean(rows: Json, keys: Sequence[str]) -> Table:
+    for name, row in rows.items():
+        yield name, *(share(row[key]) for key in keys)
+    yield "**Mean**", *(share(np.mean([row[key] for row in rows.values()])) for key in keys)
+
+
+def _suggestions(result: Json) -> Table:
+    yield "(%)", "Accuracy, suggested", "Accuracy, random", "New class found"
+    yield from _with_mean(result["sets"], ("suggested", "random", "new_class"))
+
+
+def _piles(result: Json) -> Table:
+    yield (
+        "Examples, pile",
+        "Without (%)",
+        "Gain",
+        "Least gain of a set",
+        "Members accepted (%)",
+        "Best transductive peer (%)",
+    )
+    for kind, by_set in result["piles"].items():
+        sets, (most, pile) = [*by_set.values()], kind.split()
+        yield (
+            f"{'1' if most == '1' else f'1 to {most}'}, {pile}",
+            share(np.mean([each["alone"] for each in sets])),
+            change(*mean_of(each["gain"] for each in sets)),
+            change(*min(each["gain"] for each in sets)),
+            share(np.mean([each["accepted"] for each in sets])),
+            share(np.mean([max(each["peers"].values()) for each in sets])),
+        )
+
+
+def _inspection(result: Json) -> Table:
+    yield "(%)", "AUROC", "Good parts passed", "Defects passed", "Peak on or beside the defect"
+    yield from _with_mean(
+        result["products"], ("auroc", "good_passed", "bad_passed", "peak_on_defect")
+    )
+
+
+def _logo_heat(result: Json) -> Table:
+    yield "Photos", "Peak in the logo's box (%)", "By chance (%)"
+    yield result["photos"], share(result["in_box"]), share(result["by_chance"])
 
 
 TABLES: dict[str, Maker] = {
-    "gallery_trust": _gallery_trust,
-    "unequal_shots": _accuracy,
-    "unequal_shots:counts": _by_count,
-    "unequal_shots:unknowns": _unknowns,
-    "ablation": _ablation,
+    "accuracy": _accuracy,
+    "accuracy:backbones": _backbones,
+    "peers": _peers,
+    "trust": _trust,
+    "trust:sets": _trust_by_set,
+    "adaptation": _adaptation,
+    "suggestions": _suggestions,
+    "piles": _piles,
+    "inspection": _inspection,
+    "logo_heat": _logo_heat,
 }

@@ -1,19 +1,20 @@
 """Speed and memory."""
 
 from dynfew.storage import Json
-from experiments.tables.cells import BACKBONES, Maker, Table
+from experiments.tables.cells import BACKBONES, Maker, Table, change
+from experiments.tables.galleries import mean_of
 
 
 def _ms(seconds: float) -> str:
     return f"{1000 * seconds:,.1f} ms"
 
 
-def _gallery_scale(result: Json) -> Table:
-    yield "Classes × examples", "Model", "Store and fit", "Score a query", "Backbone", "Peak memory"
+def _scale(result: Json) -> Table:
+    yield "Gallery", "Store and fit", "Score a query", "Backbone", "Peak memory"
     for row in result["results"]:
+        backbone, has_patches, classes = row["gallery"]
         yield (
-            row["classes"],
-            "trained" if row["trained"] else "none",
+            f"{classes:,} × 5, {BACKBONES[backbone]}" + ", without patches" * (not has_patches),
             f"{row['enrol_seconds']:.1f} s",
             f"{row['query_ms']:.1f} ms",
             f"{row['backbone_ms']:.0f} ms",
@@ -22,30 +23,23 @@ def _gallery_scale(result: Json) -> Table:
 
 
 def _throughput(result: Json) -> Table:
-    yield (
-        "Images a second",
-        "dynfew",
-        "PyTorch defaults",
-        "PyTorch tuned",
-        "Share of peak",
-        "Cosine",
-    )
-    for name, row in result["backbones"].items():
-        yield (
-            BACKBONES[name],
-            f"{row['dynfew']:.1f}",
-            *(f"{row[k]:.1f} ({row['dynfew'] / row[k]:.2f}×)" for k in ("default", "tuned")),
-            f"{row['gigaflops'] / result['product_gigaflops']:.0%} of "
-            f"{result['product_gigaflops']:.0f} GFLOP/s",
-            f"{row['least_cosine']:.5f}",
-        )
+    backbones = result["backbones"]
+    yield "Images a second", *(c for b in backbones for c in (BACKBONES[b], "Cosine"))
+    for route in next(iter(backbones.values())):
+        cells = []
+        for routes in backbones.values():
+            (rate, cosine), (usual, _) = routes[route], routes["PyTorch's defaults"]
+            cells += [f"{rate:.1f} ({rate / usual:.2f}×)", f"{cosine:.4f}"]
+        yield route, *cells
 
 
 def _fast_path(result: Json) -> Table:
-    yield "Backbone", "With `--exact` (%)", *result["backbones"]["resnet50"]["changes"]
-    for name, row in result["backbones"].items():
-        changes = (f"{100 * mean:+.2f} ± {100 * i:.2f}" for mean, i in row["changes"].values())
-        yield BACKBONES[name], f"{100 * row['exact']:.1f}", *changes
+    yield "Change from `--exact` (points)", "Accuracy", "On the worst set", "Members accepted"
+    for name, sets in result["backbones"].items():
+        for path, title in (("fast", ""), ("mixed", ", exact examples and fast queries")):
+            accuracy, accepted = zip(*(each[path] for each in sets.values()), strict=True)
+            cells = mean_of(accuracy), min(accuracy), mean_of(accepted)
+            yield BACKBONES[name] + title, *(change(*cell) for cell in cells)
 
 
 def _head_speed(result: Json) -> Table:
@@ -79,24 +73,29 @@ def _latency(result: Json) -> Table:
         "`predict` on one photo, in a new process",
         f"{cold:.1f} s ({cold / bare:.2f}× the import)",
     )
-    yield "`train --help`", f"{result['help']:.2f} s"
-    for name in ("serving_default", "shot_5"):
-        yield f"The export's `{name}`, p50 / p99", " / ".join(map(_ms, result[name]))
+    yield "The export's `serving_default`, on one photo", _ms(result["served"]["seconds"])
+
+
+def _served_memory(result: Json) -> Table:
+    peaks = result["served"]["peaks"]
+    yield "Images in a request", *peaks
+    yield "Peak memory of a loaded export", *(f"{peak:,.0f} MB" for peak in peaks.values())
 
 
 def _memory(result: Json) -> Table:
-    yield "Peak memory", "1,000", "10,000"
-    for name, key in (("`predict`, by images", "predict"), ("`train`, by steps", "train")):
-        yield name, *(f"{result[f'{key}_{count}']:,.0f} MB" for count in (1000, 10_000))
+    yield "Backbone", "Photos", "Peak memory of `predict`"
+    for name, peaks in result["peaks"].items():
+        for count, peak in peaks.items():
+            yield BACKBONES.get(name, "Conv-4, in TensorFlow"), f"{int(count):,}", f"{peak:,.0f} MB"
 
 
 TABLES: dict[str, Maker] = {
-    "gallery_scale": _gallery_scale,
-    "throughput_bfloat16": _throughput,
-    "throughput_float32": _throughput,
+    "scale": _scale,
+    "throughput": _throughput,
     "fast_path": _fast_path,
     "head_speed": _head_speed,
     "attention_speed": _attention_speed,
     "latency": _latency,
+    "latency:memory": _served_memory,
     "memory": _memory,
 }
