@@ -1,4 +1,4 @@
-"""Galleries of good parts only, and where heat maps point. All goes through the public API.
+"""Galleries of good parts only, and where heat maps point.
 
 usage: python -m experiments.inspection [inspection] [logo_heat]
 """
@@ -13,18 +13,24 @@ import dynfew
 from dynfew.data import images
 from dynfew.data.folders import read_classes
 from dynfew.evaluation.measures import auroc
+from dynfew.features import Features
+from dynfew.gallery.engine import Engine
+from dynfew.model.network import open_network
+from dynfew.scoring.fitting import Sample, fit
+from dynfew.scoring.inspection import InspectionTerm
+from dynfew.settings import DEFAULT_ACCEPT_RATE
 from dynfew.storage import Json
 from experiments import common
 
 _PRODUCTS = ("cookie", "fryum", "magnetic_tile")
+_DRAWS = 6
 
 
-def _peak_cell(answer: dynfew.Prediction, shape: tuple[int, ...], margin: int) -> tuple[slice, ...]:
+def _peak_cell(heat_map: np.ndarray, shape: tuple[int, ...], margin: int) -> tuple[slice, ...]:
     """The pixels of the hottest cell, with `margin` more cells on each side."""
-    assert answer.heat_map is not None
     cell, side = (
-        np.unravel_index(answer.heat_map.argmax(), answer.heat_map.shape),
-        len(answer.heat_map),
+        np.unravel_index(heat_map.argmax(), heat_map.shape),
+        len(heat_map),
     )
     return tuple(
         slice(max(0, (at - margin) * size // side), (at + margin + 1) * size // side)
@@ -32,29 +38,42 @@ def _peak_cell(answer: dynfew.Prediction, shape: tuple[int, ...], margin: int) -
     )
 
 
-def inspection() -> Json:
-    """The first 8 good parts are enrolled. All other good parts are fresh."""
-    found = {}
-    for product in _PRODUCTS:
-        root = common.data_root() / "inspection" / product
-        enrol, good, bad = (sorted((root / name).iterdir()) for name in ("enrol", "good", "bad"))
-        with tempfile.TemporaryDirectory() as folder:
-            gallery = dynfew.Gallery(Path(folder, "gallery"))
-            gallery.enroll(enrol[:8], "good")
-            passed, failed = gallery.predict(enrol[8:] + good), gallery.predict(bad)
-        masks = [
-            np.asarray(Image.open(next(root.glob(f"masks/{f.stem}.*"))).convert("L")) > 0
-            for f in bad
+def _product(root: Path, engine: Engine) -> Json:
+    """Each draw enrols 8 of the parts in `enrol`. All other good parts are fresh."""
+    enrol, good, bad = (sorted((root / name).iterdir()) for name in ("enrol", "good", "bad"))
+    embedded = engine.embedder(exact=False, fine=True)([*enrol, *good, *bad], cached=True)
+    parts, rng = (
+        Features.stack([e.features for e in embedded if e.features]),
+        np.random.default_rng(0),
+    )
+    masks = [
+        np.asarray(Image.open(next(root.glob(f"masks/{f.stem}.*"))).convert("L")) > 0 for f in bad
+    ]
+    defects, draws = parts.take(slice(-len(bad), None)), []
+    for _ in range(_DRAWS):
+        chosen = rng.permutation(len(enrol))[:8]
+        classifier = fit(
+            Sample.of(parts.take(chosen), np.zeros(8, int), engine.context), DEFAULT_ACCEPT_RATE
+        )
+        passed = classifier(parts.take(np.delete(np.arange(len(enrol) + len(good)), chosen)))
+        failed, term = classifier(defects), classifier.terms["inspection"]
+        assert isinstance(term, InspectionTerm)
+        hits = [
+            m[_peak_cell(term.heat(p), m.shape, 1)].any()
+            for p, m in zip(defects.patches, masks, strict=True)
         ]
-        found[product] = {
-            "auroc": auroc(*(np.array([a.known_probability for a in x]) for x in (passed, failed))),
-            "good_passed": np.mean([answer.known for answer in passed]),
-            "bad_passed": np.mean([answer.known for answer in failed]),
-            "peak_on_defect": np.mean(
-                [m[_peak_cell(a, m.shape, 1)].any() for a, m in zip(failed, masks, strict=True)]
-            ),
-        }
-    return {"products": found}
+        area = auroc(passed.known_probability, failed.known_probability)
+        draws.append([area, passed.known.mean(), failed.known.mean(), np.mean(hits)])
+    return dict(
+        zip(
+            ("auroc", "good_passed", "bad_passed", "peak_on_defect"), np.mean(draws, 0), strict=True
+        )
+    )
+
+
+def inspection() -> Json:
+    engine, root = Engine.of(open_network(None, None), None), common.data_root() / "inspection"
+    return {"products": {product: _product(root / product, engine) for product in _PRODUCTS}}
 
 
 def logo_heat() -> Json:
@@ -75,7 +94,7 @@ def logo_heat() -> Json:
                 for left, top, right, bottom in np.array(photos[file], int):
                     inside[top:bottom, left:right] = True
                 if answer.known and answer.label == label:
-                    cell = inside[_peak_cell(answer, inside.shape, 0)]
+                    cell = inside[_peak_cell(np.asarray(answer.heat_map), inside.shape, 0)]
                     hits.append(cell[len(cell) // 2, cell.shape[1] // 2])
                     areas.append(inside.mean())
     return {"photos": len(hits), "in_box": np.mean(hits), "by_chance": np.mean(areas)}

@@ -16,7 +16,7 @@ from tests.helpers import picture, run_python
 from tests.test_durability import KILLED_IN_THE_TRANSACTION
 
 
-@pytest.fixture(params=["1"])
+@pytest.fixture(params=["1", "2"])
 def stored(request, tmp_path):
     return shutil.copytree(Path(__file__).parent / "stored" / request.param, tmp_path / "stored")
 
@@ -104,3 +104,13 @@ def test_a_checkpoint_resumes(stored, monkeypatch):
     history = dynfew.train("images", "run", backbone="backbone", **settings)
     assert (before["step"], history.step) == (2, 4)
     assert history.validation[:-1] == [tuple(pair) for pair in before["validation"]]
+
+
+@pytest.mark.parametrize("stored", ["2"], indirect=True)
+def test_a_stored_history_can_be_taken_back(stored):
+    gallery = dynfew.Gallery(stored / "gallery.sqlite")
+    assert (gallery.summary().model, gallery.summary().unlabelled) == ("run", 3)
+    assert gallery.undo().description == "dropped 1 from 'a'"
+    assert "accept rate from 0.95 to 0.9" in gallery.undo().description
+    assert (gallery.classes()["a"], gallery.summary().model) == (4, None)
+    assert gallery.predict(gallery.picture(gallery.examples("b")[0].id))[0].label == "b"

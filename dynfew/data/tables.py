@@ -9,7 +9,7 @@ from pathlib import Path
 
 # A line's number, and its cells in the order of the header.
 Row = tuple[int, list[str]]
-# Starts the cell of a JSON list or object. No CSV cell can hold it.
+# Starts the cell of a JSON list or object. In CSV it is only padding.
 NESTED = "\0"
 
 
@@ -39,7 +39,7 @@ def read_table(path: Path, wanted: Collection[str]) -> tuple[list[str], list[Row
 
     def rows() -> Iterator[Row]:
         for row in reader:
-            cells = [cell.strip() for cell in row]
+            cells = [cell.replace(NESTED, "").strip() for cell in row]
             if any(cells[len(header) :]):
                 raise ValueError(
                     f"line {reader.line_num} has more cells than the header: "

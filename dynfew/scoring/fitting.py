@@ -23,6 +23,8 @@ from dynfew.scoring.validation import Parts, cross_validate, member_folds, stran
 _MOST_TRIALS, _MOST_STRANGERS = 1000, 200
 # Fewer trials than this cannot tell the options apart, so the usual ones are taken.
 _TRIALS_TO_CHOOSE = 30
+# A trial lacks an example of its class, so real answers can be this much surer.
+_SURER = 1.15
 
 
 @dataclasses.dataclass(frozen=True)
@@ -175,7 +177,7 @@ def _calibrate(
             expected = expected._replace(mean=membership.mean(), tried=membership.mean())
         members = Members.tried(membership.max(1), truth, len(counts), expected)
         if len(counts) > 1:
-            found = Trials.of(scores, truth).softmax_losses()[1]
+            found = _SURER * Trials.of(scores, truth).softmax_losses()[1]
             temperature *= (found / temperature) ** trust(truth, len(counts))
             strangers = Trials.of(membership, truth).rivals[:, 0]
     folds = stranger_folds(sample.owners, _MOST_STRANGERS)

@@ -68,8 +68,8 @@ def expected(prior: np.ndarray, traits: np.ndarray) -> Expected:
 def expected_of_one_class(has_patches: bool, to_blanks: float) -> Expected:
     """For the inspection score. `to_blanks` is the vectors' distance to unrelated images.
 
-    A second photo of a thing is about a third as far away as those are.
+    The mean is for one photo of a varied class. By vector, another is about a third as far away
+    as those images are.
     """
-    vector = -float(np.log(max(to_blanks, 1e-3) / 3))
-    mean, spread = (0.42 + 0.12 * vector, 0.1) if has_patches else (vector, 0.45)
+    mean, spread = (0.5, 0.1) if has_patches else (-float(np.log(max(to_blanks, 1e-3) / 3)), 0.45)
     return Expected(mean, spread, 1.0, mean)
