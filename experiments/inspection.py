@@ -66,7 +66,9 @@ def _product(root: Path, engine: Engine) -> Json:
         draws.append([area, passed.known.mean(), failed.known.mean(), np.mean(hits)])
     return dict(
         zip(
-            ("auroc", "good_passed", "bad_passed", "peak_on_defect"), np.mean(draws, 0), strict=True
+            ("auroc", "good_passed", "bad_passed", "peak_on_defect"),
+            np.array(draws).mean(0),
+            strict=True,
         )
     )
 

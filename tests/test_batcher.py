@@ -85,8 +85,8 @@ def test_an_impossible_count_says_what_would_work():
 def test_unequal_episodes_keep_support_query_and_strangers_apart():
     table, owner = numbered([2, 3, 9, 9, 30, 1])
     for episode in unequal_episodes(table, 3, range(1, 21), 4, 50, seed=0, strangers=5):
-        support, query = episode.support.rows[:, 0], episode.query[:, 0]
-        classes = owner[support[episode.support.starts]]
+        support, query = episode.support, episode.query
+        classes = owner[support[np.searchsorted(episode.owners, range(3))]]
         assert not set(support) & set(query)
         assert (owner[query[:-5]] == classes[episode.target[:-5]]).all()
         assert not set(owner[query[-5:]]) & set(classes)

@@ -35,7 +35,7 @@ def test_first_suggestions_cover_the_classes(pile, backbone, cli):
 
 def test_a_gallery_is_offered_a_class_that_it_lacks_and_nothing_that_it_has(enrolled, pile, photos):
     found = enrolled.suggest([pile, photos], 6)
-    assert "new" in kinds(found) and any("may be a new class" in each.reason for each in found)
+    assert kinds(found)[0] == "new"
     assert all(each.path.startswith(str(pile)) and each.label in (*CLASSES, None) for each in found)
     assert enrolled.suggest(photos) == []
 

@@ -17,6 +17,7 @@ from dynfew.backbones import catalogue, presets, pretrained, siglip
 from dynfew.backbones.embedder import Embedder
 from dynfew.backbones.registry import load_backbone, restore_backbone, store_backbone
 from dynfew.data.folders import read_classes
+from dynfew.evaluation.measures import auroc
 from dynfew.features import Features
 from dynfew.scoring.arrays import unit
 from dynfew.scoring.duplicates import merge_duplicates
@@ -114,9 +115,12 @@ def test_only_the_image_tower_is_read(tmp_path):
         assert {k: v.tolist() for k, v in siglip.read_tower(file).items()} == {"a": [*range(6)]}
 
 
-def test_another_preset_runs_through_keras_hub_and_exports(tmp_path, photos):
+def test_another_preset_runs_through_keras_hub_and_exports(tmp_path, photos, capsys):
+    """MobileNet has grouped convolutions, which Keras would leave to XLA."""
+    downloaded(name := "timm/mobilenetv3_small_050.lamb_in1k", "config.json")
     gallery = Gallery(tmp_path / "g")
-    gallery.enroll([photos / "10", photos / "d"], backbone="hf://timm/resnet18.a1_in1k")
+    gallery.enroll([photos / "10", photos / "d"], backbone=f"hf://{name}")
+    assert not capsys.readouterr().out
     assert_export_agrees(gallery, tmp_path / "export")
 
 
@@ -129,7 +133,8 @@ def test_a_default_gallery_of_birds_names_rejects_and_exports(real_data, tmp_pat
     assert gallery.summary().backbone == "siglip2_base"
     answers = [(label, a) for label, paths in members.items() for a in gallery.predict(paths[-4:])]
     assert np.mean([a.label == label and a.known for label, a in answers]) > 0.8
-    assert np.mean([a.known for _, paths in birds[6:] for a in gallery.predict(paths[:4])]) < 0.4
+    strangers = [a.known_probability for _, paths in birds[6:] for a in gallery.predict(paths[:4])]
+    assert auroc(np.array([a.known_probability for _, a in answers]), np.array(strangers)) > 0.85
     noise = np.random.default_rng(0).integers(256, size=(200, 300, 3), dtype=np.uint8)
     assert not any(a.known for a in gallery.predict([noise, noise * 0, noise * 0 + 255]))
     code = "import sys, dynfew; print(dynfew.Gallery(sys.argv[1]).predict(sys.argv[2])[0].label, "

@@ -24,7 +24,7 @@ def test_training_improves_unseen_classes_and_writes_summaries(model, tmp_path, 
     [before], [after] = (
         dynfew.evaluate(unseen, m, ways=1, shots=3) for m in (tmp_path / "untrained", model)
     )
-    assert after.accuracy > max(0.85, before.accuracy + 0.1)
+    assert after.accuracy > before.accuracy + 0.3
     assert {"train/loss", "validation/accuracy"} <= set(
         EventAccumulator(str(model / "summaries")).Reload().Tags()["tensors"]
     )

@@ -1,5 +1,7 @@
 """Any image preset of KerasHub."""
 
+import contextlib
+import io
 import math
 from typing import Any
 
@@ -65,7 +67,9 @@ def from_keras_hub(source: str, image_size: int | None) -> tuple[Any, BackboneSp
     if kind == "DINOV2Backbone":
         size, options = _DINOV2_SIZE, {"apply_layernorm": True}
     size = image_size or size or config[shape][0] or 224
-    model = keras_hub.models.Backbone.from_preset(source, **{shape: (size, size, 3)}, **options)
+    options[shape] = size, size, 3
+    with contextlib.redirect_stdout(io.StringIO()):  # Some converters print every layer's name.
+        model = keras_hub.models.Backbone.from_preset(source, **options)
     # Interpolated weights may differ in the last bit from one machine to the next.
     source_hash = hash_weights(w.numpy() for w in model.weights if "interpolated" not in w.path)
     return model, BackboneSpec(

@@ -80,7 +80,7 @@ def large_merge(entries: Sequence[Entry], relabelled: Sequence[tuple[Entry, Offe
     """Describes several whole classes that would become one, which also needs `--force`."""
     sizes = collections.Counter(entry.label for entry in entries)
     moves = collections.Counter((entry.label, offer.label) for entry, offer in relabelled)
-    merged = collections.defaultdict(list)
+    merged: dict[str, list[str]] = collections.defaultdict(list)
     for (old, new), count in moves.items():
         merged[new] += [f"{old!r} ({count})"] * (count == sizes[old])
     lines = [f"merges {some(olds)} into {new!r}" for new, olds in merged.items() if len(olds) > 1]

@@ -9,8 +9,9 @@ from dynfew.scoring.terms import distance_between
 
 # Copies have vectors nearer than this share of the distance between unrelated images,
 _NEAR = 0.08
-# and patches that agree place by place. Distinct photos of like things pass only the first test.
-_PATCHES_AGREE = 0.93
+# and patches that agree place by place: on average, and even at the worst few places. Distinct
+# photos of like things pass only the first test.
+_PATCHES_AGREE, _WORST_AGREE = 0.93, 0.75
 # Without patches, this cosine of the vectors takes the second test's place.
 _VECTORS_AGREE = 0.995
 
@@ -32,8 +33,9 @@ def merge_duplicates(
             row, left = left[0], left[1:]
             same = left[rows[left] @ rows[row] >= near]
             if len(same) and examples.has_patches:
-                agreement = directions(examples.patches[same]) * directions(examples.patches[row])
-                same = same[agreement.sum(-1).mean(-1) >= _PATCHES_AGREE]
+                cosines = np.vecdot(*(directions(examples.patches[at]) for at in (same, row)))
+                worst = np.quantile(cosines, 0.02, axis=1)
+                same = same[(cosines.mean(1) >= _PATCHES_AGREE) & (worst >= _WORST_AGREE)]
             if len(same):
                 first[same], left = row, np.setdiff1d(left, same)
     kept, became = np.unique(first, return_inverse=True)

@@ -78,7 +78,11 @@ def _episodic(run: Run, settings: TrainSettings) -> tuple[_Programs, Json]:
         raise DynfewError(f"{run.name} fits or validates in NumPy, and cannot be lowered")
     source = run.after.settings if run.after else settings
     fresh = {name: getattr(source, name) for name in ("backbone", "width", "image_size")}
-    network = new_network(dataclasses.replace(settings, **fresh), tuple(run.splits["train"]))
+    network = new_network(
+        dataclasses.replace(settings, **fresh),
+        tuple(run.splits["train"]),
+        tuple(run.splits["validation"]),
+    )
     backbone, head = network.backbone, network.head
     pixels = np.zeros([IMAGES, *backbone.pixel_spec.shape[1:]], np.uint8)
     row = np.zeros(head.size, np.float32) if settings.frozen else pixels[0]

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from dynfew.storage import Json
 from experiments.tables import galleries, ke, papers, speed
-from experiments.tables.cells import Maker, recorded
+from experiments.tables.cells import Maker
+from experiments.tables.cells import recorded as recorded
 
 DOCS = Path(__file__).parents[2] / "docs"
 PAGES = [DOCS / f"{name}.md" for name in ("accuracy", "results", "performance")]
