@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import numpy as np
 from dynfew.backbones.embedder import Embedded
 from dynfew.data.images import ImageLike, Region
 from dynfew.data.sources import path_of
+from dynfew.data.streams import chunks
 from dynfew.errors import DynfewError, log
 from dynfew.features import Features
 from dynfew.gallery.answers import Candidate, Prediction
@@ -18,6 +20,9 @@ from dynfew.gallery.engine import Engine
 from dynfew.gallery.explanation import Explainer
 from dynfew.gallery.store import FIT, no_such_class, transaction
 from dynfew.scoring.classifier import Classifier
+
+# NumPy's threads spin after scoring, and would take a core from the backbone's next image.
+_EMBEDDED_IN_A_ROW = 16
 
 
 def warn_of_prior(classifier: Classifier) -> None:
@@ -88,7 +93,7 @@ class Predictor:
             box = image.box if isinstance(image, Region) else None
             return dataclasses.replace(found, path=path_of(image), box=box), item
 
-        return map(answer, images, items)
+        return map(answer, images, itertools.chain.from_iterable(chunks(items, _EMBEDDED_IN_A_ROW)))
 
     def _prediction(self, query: Features, asked: int | None, top_k: int) -> Prediction:
         [shares], [matches], [known], [known_probability] = self.classifier(query.take(None))
