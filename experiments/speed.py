@@ -117,9 +117,9 @@ def memory() -> Json:
         found = {DEFAULT: {count: peak(gallery.path, queries, count) for count in (10, 100)}}
         dynfew.pretrain(support, small := str(Path(folder, "conv4")), backbone="conv4", steps=1)
         gallery.enroll(backbone=small)
-        return {
-            "peaks": found | {"conv4": {n: peak(gallery.path, queries, n) for n in (100, 10_000)}}
-        }
+        # Conv-4 takes 512 images a batch, and fewer would not show its steady state.
+        found["conv4"] = {count: peak(gallery.path, queries, count) for count in (2000, 10_000)}
+        return {"peaks": found}
 
 
 def _changes(backbone: str, name: str, embedder: Embedder) -> Json:

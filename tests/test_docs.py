@@ -18,7 +18,8 @@ def test_the_tables_are_the_recorded_results(page):
 
 def test_links_lead_somewhere():
     for page in PAGES:
-        for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        prose = re.sub(r"(?s)```.*?```", "", page.read_text("utf-8"))
+        for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", prose):
             target = page.parent / name if name else page
             assert target.is_file(), (page.name, name)
             if anchor:
