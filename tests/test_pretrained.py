@@ -149,7 +149,8 @@ def test_copies_of_a_photo_merge_and_distinct_good_parts_do_not(real_data):
     copies = [encode(first, "JPEG", quality=85), encode(first.resize((400, 400)))]
     embedded = Embedder(load_backbone("siglip2_base"))([*parts, *copies], cached=True)
     found = merge_duplicates(Features.stack([e.features for e in embedded]), np.zeros(8, int), 0.3)
-    assert found[2].tolist() == [0, 1, 2, 3, 4, 5, 0, 0]
+    # The second file is the first cookie again, unmoved, and the others are other cookies.
+    assert found[2].tolist() == [0, 0, 1, 2, 3, 4, 0, 0]
 
 
 def test_a_vit_gallery_exports_to_litert_in_8_bits(tmp_path, photos):

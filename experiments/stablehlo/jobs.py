@@ -120,7 +120,7 @@ class Episodic(Job):
         return {"test": {n: mean_and_interval(_accuracies(machine, t)) for n, t in tasks.items()}}
 
     def stored(self, weights: Arrays) -> Arrays:
-        return weights
+        return {k: v for k, v in weights.items() if k.startswith(("backbone/", "head/"))}
 
 
 def _embedded(machine: Machine, pixels: Examples) -> Examples:
