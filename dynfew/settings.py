@@ -51,7 +51,7 @@ class Architecture(Checked):
     comparator: str = option(
         "bi_attention",
         "Compares a query with a class.",
-        ("bi_attention", "mlp", "cosine", "euclidean", "relation_net"),
+        ("bi_attention", "bi_product", "mlp", "cosine", "euclidean", "relation_net"),
     )
     residual: bool = option(True, "Learn a correction to cosine. Off gives the papers as written.")
     hidden: int = option(256, "Hidden width of g_θ and f_φ.", least=1)

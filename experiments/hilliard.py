@@ -14,10 +14,11 @@ from dynfew.data.examples import Examples
 from dynfew.data.folders import ImageSet, read_classes
 from dynfew.evaluation.episodes import Evaluator
 from dynfew.evaluation.measures import mean_and_interval
+from dynfew.model.heads import ResidualHead
 from dynfew.model.network import Network
 from dynfew.runtime import tf
 from dynfew.scoring.arrays import unit
-from dynfew.settings import DEFAULT_ACCEPT_RATE
+from dynfew.settings import DEFAULT_SHOTS
 from dynfew.storage import Json
 from experiments import common
 
@@ -25,44 +26,29 @@ SEEDS = (0, 1, 2)
 TESTED = (1, 2, 3, 4, 5, 10, 15)
 _NETWORKS = {f"{n}-shot": (n,) for n in (2, 3, 4, 5)} | {"Dynamic": (2, 3, 4, 5)}
 _EPISODES, _QUERIES = 2000, 4
+_CALTECH_BIRDS = ("emu", "flamingo", "flamingo_head", "ibis", "pigeon", "rooster")
 
 
-def _accuracies(
-    network: Network, test: Examples, counts: Sequence[int], members: Examples | None
-) -> np.ndarray:
-    """1-way, [shot counts, episodes]. All networks meet the same episodes.
-
-    With `members`, each count's threshold is the one that accepts a gallery's share of them.
-    """
-    evaluator, found = Evaluator(network.head), []
-    for count in counts:
-        threshold = 0.0
-        if members is not None:
-            logits, target = evaluator.logits(members, 1, count, _QUERIES, _EPISODES, 0)
-            threshold = np.quantile(logits[target == 0], 1 - DEFAULT_ACCEPT_RATE)
-        found.append(evaluator.accuracies(test, 1, count, _QUERIES, _EPISODES, 0, threshold))
-    return np.array(found)
+def _accuracies(network: Network, test: Examples, counts: Sequence[int]) -> np.ndarray:
+    """1-way, [shot counts, episodes]. All networks meet the same episodes."""
+    evaluator = Evaluator(network.head)
+    return np.array([evaluator.accuracies(test, 1, n, _QUERIES, _EPISODES, 0) for n in counts])
 
 
 def _row(
-    networks: list[Network], test: Examples, source: ImageSet, by_accept_rate: bool = False
+    networks: list[Network], test: Examples, source: ImageSet, counts: Sequence[int] = TESTED
 ) -> Json:
     """The mean of the seeds with its interval over episodes, and each seed's mean.
 
     `seen` is the first seed's accuracy on its own training classes: overfitting is the gap to it.
     """
-
-    def part(network: Network, seen: bool) -> Examples:
-        classes = {name: v for name, v in source.items() if (name in network.trained_on) == seen}
-        return Embedder(network.backbone).examples(classes)
-
-    runs = [(network, part(network, False) if by_accept_rate else None) for network in networks]
-    found = np.array([_accuracies(network, test, TESTED, members) for network, members in runs])
-    first, members = runs[0]
+    found = np.array([_accuracies(network, test, counts) for network in networks])
+    first = networks[0]
+    seen = Embedder(first.backbone).examples({name: source[name] for name in first.trained_on})
     return {
-        "accuracy": dict(zip(TESTED, map(mean_and_interval, found.mean(0)), strict=True)),
+        "accuracy": dict(zip(counts, map(mean_and_interval, found.mean(0)), strict=True)),
         "seeds": found[:, 1:5].mean((1, 2)).tolist(),
-        "seen": _accuracies(first, part(first, True), TESTED[1:5], members).mean(),
+        "seen": _accuracies(first, seen, counts[1:5]).mean(),
     }
 
 
@@ -127,16 +113,17 @@ def _cosine_in_hindsight(birds: Examples) -> float:
 
 
 def hilliard_default() -> Json:
-    """Table 1's test with the default network, which is trained and calibrated on Caltech-101."""
-    birds = Embedder(load_backbone("dinov2_small")).examples(common.splits_of("cub200")["all"])
+    """Table 1's test after training with default flags, on Caltech-101 without its birds."""
     objects = common.splits_of("caltech101")["all"]
-    networks = _networks("hilliard_default", objects, backbone="dinov2_small")
-    return {
-        "rows": {
-            "Default": _row(networks, birds, objects),
-            "Threshold by accept rate": _row(networks, birds, objects, by_accept_rate=True),
-        }
-    }
+    objects = {name: paths for name, paths in objects.items() if name not in _CALTECH_BIRDS}
+    networks = _networks("hilliard_default", objects)
+    species = {name: paths[:10] for name, paths in common.splits_of("cub200")["all"].items()}
+    birds = Embedder(networks[0].backbone).examples(species)
+    rows = {"Default": _row(networks, birds, objects, DEFAULT_SHOTS)}
+    for network in networks:
+        assert isinstance(network.head, ResidualHead)
+        network.head.decision.tight.assign(0)
+    return {"rows": rows | {"With one threshold": _row(networks, birds, objects, DEFAULT_SHOTS)}}
 
 
 if __name__ == "__main__":

@@ -185,3 +185,31 @@ def test_ke_eq_7_and_8_and_the_yes_no_loss():
     yes_no = -(np.log(yes[member]).mean() + np.log(1 - yes[~member]).mean()) / 2
     close(episode_loss(logits, target, TrainSettings(one_way_loss=False)), across)
     close(episode_loss(logits, target, TrainSettings()), across + yes_no)
+
+
+def test_the_product_starts_as_a_correlation_of_best_matches():
+    product = comparators.BiProduct((1, 1, 1024), PAPER, np.random.default_rng(0))
+
+    def f(query, embedding):
+        q, c = (((x - x.mean()) / x.std()).reshape(8, 8, 16) for x in (query, embedding))
+        scores = np.einsum("shw,thw->sht", q, c)
+        matched = (softmax(scores / 4) * scores).sum((1, 2)) / 128
+        return 16 * np.mean(1 / (1 + np.exp(-2 * matched))) - 8
+
+    queries = random(3, 1024)
+    classes = 5 * queries[:2] + random(2, 1024) + 3
+    found = compare(product, queries, classes)
+    close(found, [[f(q, c) for c in classes] for q in queries])
+    assert np.argmax(found[:2], 1).tolist() == [0, 1]
+
+
+def test_a_tight_class_raises_its_bar_and_no_other_does():
+    head = ResidualHead((1, 1, 2), Architecture())
+    head.decision.tight.assign(0.3)
+
+    def bar(*angles):
+        support = np.stack([np.cos(angles), np.sin(angles)], 1).astype(np.float32)
+        return float(head.bar(head.of_tasks(tf.constant(support[None, None])))[0, 0])
+
+    assert bar(0, np.arccos(0.9)) == pytest.approx(15 * (0.85 - 0.45), rel=1e-3)
+    assert bar(0, np.arccos(0.69)) == bar(1) == bar(1, 1, 1) == 0

@@ -72,7 +72,7 @@ def trained(steps, **settings):
 def test_every_weight_moves_and_other_counts_feel_it(comparator, residual):
     job, before, after = trained(4, shots=[2], comparator=comparator, residual=residual)
     still = {name for name, weight in before[0].items() if np.array_equal(weight, after[0][name])}
-    assert still == {"centre", "spread", *["domain/centre"] * residual}
+    assert still == {"centre", "spread", *["domain/centre", "decision/tight"] * residual}
     assert np.abs(after[1] - before[1]).min() > 0  # at 7 examples, after steps at 2
     assert len(job.graphs) == 1
 

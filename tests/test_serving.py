@@ -183,6 +183,18 @@ def test_shot_signatures_tell_members_from_strangers(either, photos):
     close(either("patch_shot_any", **inputs | more, count=[3] * 6)["logit"], answer["logit"], 1e-3)
 
 
+def test_alike_examples_refuse_a_look_alike_and_leave_the_logit_alone(backbone, tmp_path):
+    network = open_network(None, backbone)
+    size, rng = network.head.size, np.random.default_rng(0)
+    kind, own, other = np.eye(size, dtype=np.float32)[:3]
+    support = kind + 0.5 * own + rng.normal(0, 0.2 / size**0.5, (2, 3, size)).astype(np.float32)
+    query = np.stack([kind + 0.5 * own, kind + 0.5 * other])
+    with serving(dynfew.export(backbone=backbone, output=tmp_path, shots=[3])) as session:
+        answer = session("shot_3", support=support, query=query)
+    assert (answer["logit"] > 0).all()
+    assert (answer["probability"] > 0.5).tolist() == [True, False]
+
+
 def test_verify_refuses_a_label_that_is_not_enrolled(of_gallery):
     with pytest.raises(InvalidArgumentError, match="not a class"):
         of_gallery("verify", images=FILES[:1], label=[b"3"])

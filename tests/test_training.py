@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,9 +10,12 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import dynfew
 from dynfew import DynfewError, storage
+from dynfew.backbones.embedder import Embedder
 from dynfew.backbones.registry import load_backbone
+from dynfew.data.folders import read_classes
 from dynfew.model.network import open_network
 from dynfew.runtime import tf
+from dynfew.scoring.attention import directions
 from dynfew.settings import TrainSettings
 from dynfew.training.optimizer import Optimizer, learning_rate
 from dynfew.training.train import hold_out
@@ -202,3 +206,21 @@ def test_training_on_frozen_features_moves_the_attention(tmp_path, training_data
     dynfew.train(training_data, tmp_path, **TINY | {"backbone": backbone}, steps=6)
     weights = storage.unpack(tmp_path / "checkpoint.npz")[1]
     assert all(weights[f"trained/attention/{name}"].all() for name in ("places", "projection"))
+
+
+def test_training_puts_an_untuned_backbones_patches_first(tmp_path, training_data, backbone):
+    assert not open_network(None, backbone).context(None).patches_first
+    job = {"backbone": backbone, "steps": 1, "learning_rate": 0}
+    with mock.patch("dynfew.training.episodic.EpisodicJob.validate", return_value=0.5):
+        dynfew.train(training_data, tmp_path, **TINY | job)
+    context = open_network(tmp_path, None).context(None)
+    patches = Embedder(load_backbone(backbone)).examples(read_classes(training_data), patches=True)
+
+    def unevenness(rows):
+        values = np.linalg.svdvals(rows.reshape(-1, rows.shape[-1]))
+        return values[0] / values.mean() - 1
+
+    whitened = context.attention.projected(patches.patches)
+    assert context.patches_first
+    assert 0 < open_network(tmp_path, None).head.decision.tight < 1
+    assert unevenness(whitened) < 0.8 * unevenness(directions(patches.patches))

@@ -69,6 +69,7 @@ class ResNet12(Backbone):
         self.blocks = [_ResidualBlock(*stage, rng) for stage in _stages(spec, 64, 128, 256, 512)]
 
     def forward(self, x: tf.Tensor, training: bool) -> Maps:
-        for block in self.blocks:
+        # The last block serves the training classes. The one before suits new ones better.
+        for block in self.blocks[:-1]:
             x = block(x, training)
-        return Maps(x, x)
+        return Maps(self.blocks[-1](x, training), x)

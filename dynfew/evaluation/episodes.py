@@ -78,8 +78,14 @@ class Evaluator:
     """Of a bare head. It keeps its graphs, and follows the head's weights as they change."""
 
     def __init__(self, head: Head) -> None:
+
+        def logits(support: tf.Tensor, query: tf.Tensor) -> tf.Tensor:
+            classes = head.of_tasks(support)
+            bars = tf.where(tf.shape(support)[1] == 1, head.bar(classes), 0.0)
+            return head.logits(head.prepared(query), classes, training=False) - bars[:, None]
+
         self.graphs = GraphCache(
-            lambda support, query: head(support, query, training=False),
+            logits,
             lambda n: [
                 tf.TensorSpec([None, None, n, head.size]),
                 tf.TensorSpec([None, None, head.size]),
@@ -89,7 +95,10 @@ class Evaluator:
     def logits(
         self, examples: Examples, ways: int, shots: int, queries: int, episodes: int, seed: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Logits [episodes, Q, ways] and targets [episodes, Q]. One way adds as many strangers."""
+        """Logits [episodes, Q, ways] and targets [episodes, Q]. One way adds as many strangers.
+
+        With one way, the logits count from each class's bar, so that above 0 is yes.
+        """
         require_classes(examples.counts, shots, ways)
         queries *= 2 if ways == 1 else 1
         batch = Batcher(examples, [shots], ways, queries, episodes, seed).indices(0)
@@ -104,18 +113,9 @@ class Evaluator:
         return np.concatenate(logits), batch.target
 
     def accuracies(
-        self,
-        examples: Examples,
-        ways: int,
-        shots: int,
-        queries: int,
-        episodes: int,
-        seed: int,
-        threshold: float = 0.0,
+        self, examples: Examples, ways: int, shots: int, queries: int, episodes: int, seed: int
     ) -> np.ndarray:
-        """For each episode. With one way, a logit above `threshold` is yes."""
+        """For each episode."""
         logits, target = self.logits(examples, ways, shots, queries, episodes, seed)
-        answer = (
-            np.where(logits[..., 0] > threshold, 0, STRANGER) if ways == 1 else logits.argmax(-1)
-        )
+        answer = np.where(logits[..., 0] > 0, 0, STRANGER) if ways == 1 else logits.argmax(-1)
         return np.asarray((answer == target).mean(1))

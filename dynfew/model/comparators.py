@@ -87,6 +87,7 @@ class BiAttention(Comparator):
 
     HEADS = 8
     WIDTH = 128
+    D_Z = WIDTH // HEADS
     _LEAST_TOKENS = 8
 
     def __init__(self, shape: Shape, architecture: Architecture, rng: np.random.Generator) -> None:
@@ -118,21 +119,49 @@ class BiAttention(Comparator):
             """To [T, heads, all tokens of the task, head width]."""
             return tf.transpose(tf.reshape(x, [tasks, -1, self.HEADS, head_width]), [0, 2, 1, 3])
 
-        asked, keys = by_head(self.w_q(self._tokenise(query))) * head_width**-0.5, by_head(keys)
-        scores = tf.matmul(asked, keys, transpose_b=True)
+        asked, keys = by_head(self.w_q(self._tokenise(query))), by_head(keys)
+        scores = tf.matmul(asked * self.D_Z**-0.5, keys, transpose_b=True)
         attention = tf.nn.softmax(
             tf.reshape(scores, [tasks, self.HEADS, queries * self.tokens, ways, self.tokens])
         )
         # All is linear from Eq. 3's values to Eq. 6's sigmoid, so a value shrinks to one number.
-        readout = tf.reshape(self.w_o.kernel @ self.w_1.kernel, [self.HEADS, head_width, 1])
-        values = tf.reshape(keys @ tf.cast(readout, keys.dtype), [tasks, self.HEADS, 1, ways, -1])
+        readout = tf.reshape(self.w_o.kernel @ self.w_1.kernel, [1, self.HEADS, 1, head_width])
+        values = tf.matmul(self._reading(asked, tf.cast(readout, keys.dtype)), keys, False, True)
+        values = tf.reshape(values, [tasks, self.HEADS, -1, ways, self.tokens])
         summed = tf.reduce_sum(tf.reduce_sum(attention * values, -1), 1)
         summed = tf.reshape(tf.cast(summed, tf.float32), [tasks, queries, self.tokens, ways])
         return self.w_2(tf.transpose(tf.sigmoid(summed + self.w_1.bias), [0, 1, 3, 2]))[..., 0]
 
+    def _reading(self, asked: tf.Tensor, readout: tf.Tensor) -> tf.Tensor:
+        """What a value is multiplied by: [T or 1, heads, the query's tokens or 1, head width]."""
+        return readout
+
     def _tokenise(self, x: tf.Tensor) -> tf.Tensor:
         """[..., d] to [all tokens, width]."""
         return tf.reshape(x if self.to_tokens is None else self.to_tokens(x), [-1, self.WIDTH])
+
+
+class BiProduct(BiAttention):
+    """Bi-attention that can see whether the query matched, and starts as a correlation.
+
+    Each head's output is multiplied by its query, each embedding is standardised, and the
+    projections start as the identity.
+    """
+
+    def __init__(self, shape: Shape, architecture: Architecture, rng: np.random.Generator) -> None:
+        super().__init__(shape, architecture, rng)
+        self._start()
+
+    def _start(self) -> None:
+        for layer in (self.w_q, self.w_c, self.w_o):
+            layer.kernel.assign(tf.eye(self.WIDTH))
+        self.w_1.kernel.assign(tf.fill([self.WIDTH, 1], 2 / self.WIDTH))
+
+    def _reading(self, asked: tf.Tensor, readout: tf.Tensor) -> tf.Tensor:
+        return asked * readout
+
+    def _tokenise(self, x: tf.Tensor) -> tf.Tensor:
+        return super()._tokenise(unit(x - tf.reduce_mean(x, -1, True)) * x.shape[-1] ** 0.5)
 
 
 class RelationNet(Comparator):
@@ -168,6 +197,7 @@ class RelationNet(Comparator):
 
 COMPARATORS: dict[str, type[Comparator]] = {
     "bi_attention": BiAttention,
+    "bi_product": BiProduct,
     "mlp": Mlp,
     "cosine": Cosine,
     "euclidean": Euclidean,

@@ -9,7 +9,8 @@ import numpy as np
 from dynfew.layers import Module, statistic, unit
 from dynfew.model.comparators import COMPARATORS, Shape
 from dynfew.model.encoders import ENCODERS, masked_mean
-from dynfew.model.patches import PatchAttention, Threshold
+from dynfew.model.patches import PatchAttention
+from dynfew.model.threshold import Threshold, spread_of
 from dynfew.model.whitener import Whitener
 from dynfew.runtime import tf
 from dynfew.scoring.terms import pair_likeness
@@ -27,11 +28,15 @@ class Encoded(NamedTuple):
     mean: tf.Tensor  # [..., d], of the unit-length examples
     learned: tuple[tf.Tensor, ...]  # each [..., k], for the correction
 
+    @property
+    def spread(self) -> tf.Tensor:
+        return spread_of(tf.reduce_sum(tf.square(self.mean), -1), self.count)
+
 
 class Head(Module, abc.ABC):
     """A class encoder and a comparator.
 
-    `__call__` takes vectors as the backbone gives them. The other methods take them `prepared`.
+    `__call__` and `of_tasks` take vectors as the backbone gives them, and the rest `prepared` ones.
     """
 
     attention: PatchAttention | None = None
@@ -64,6 +69,10 @@ class Head(Module, abc.ABC):
     def _learned(self, examples: tf.Tensor, mask: tf.Tensor) -> tuple[tf.Tensor, ...]:
         """From standardised examples [K, n, d]."""
 
+    def bar(self, classes: Encoded) -> tf.Tensor:
+        """For each class, the logit that a yes must pass."""
+        return tf.zeros_like(classes.count)
+
     def standardise_like(self, vectors: tf.Tensor) -> None:
         """Centres and scales the learned parts' input for a sample [rows, d] of frozen vectors."""
         mean, variance = tf.nn.moments(self.prepared(vectors), [0])
@@ -86,13 +95,17 @@ class Head(Module, abc.ABC):
         self, support: tf.Tensor, query: tf.Tensor, training: bool, dtype: tf.DType = tf.float32
     ) -> tf.Tensor:
         """Examples [T, N, n, d] and queries [T, Q, d] of T separate tasks to logits [T, Q, N]."""
-        support, query = self.prepared(support), self.prepared(query)
+        return self.logits(self.prepared(query), self.of_tasks(support, dtype), training)
+
+    def of_tasks(self, support: tf.Tensor, dtype: tf.DType = tf.float32) -> Encoded:
+        """Examples [T, N, n, d] to classes [T, N]."""
+        support = self.prepared(support)
         outer, count = tf.shape(support)[:2], support.shape[2] or tf.shape(support)[2]
-        classes = tf.nest.map_structure(
+        classes: Encoded = tf.nest.map_structure(
             lambda x: tf.reshape(x, [outer[0], outer[1], *x.shape[1:]]),
             self.encode(tf.reshape(support, [-1, count, self.size]), None, dtype),
         )
-        return self.logits(query, classes, training)
+        return classes
 
     def _standardise(self, vectors: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
         return tf.cast((vectors - self.centre) * (1 / self.spread), dtype)
@@ -167,6 +180,9 @@ class ResidualHead(Head):
     def logits(self, query: tf.Tensor, classes: Encoded, training: bool) -> tf.Tensor:
         correction = self.correction(query, classes.learned, training)
         return self.decision(self.likeness(query, classes)) + correction
+
+    def bar(self, classes: Encoded) -> tf.Tensor:
+        return self.decision.bar(classes.spread)
 
     def _learned(self, examples: tf.Tensor, mask: tf.Tensor) -> tuple[tf.Tensor, ...]:
         embedding = self.encoder(examples, mask)

@@ -11,10 +11,10 @@ _DECISION = re.compile(r"((?:trained/|optimizer/moments/)?(?:head/)?)(log_scale|
 def upgraded(weights: Arrays, fresh: Arrays) -> Arrays:
     """`fresh` are those of a new module, for whatever the stored one did not have.
 
-    Format 1 had no attention on patches. Its scale and threshold were each a + b / n, which made
-    logits depend on the count. Their values at n = 1 now hold for all counts.
+    Format 1 had no attention on patches, and took no class as tight. Its scale and threshold were
+    each a + b / n, which made logits depend on the count. Their values at n = 1 hold for all.
     """
-    added = {name: weight for name, weight in fresh.items() if "attention/" in name}
+    added = {name: value for name, value in fresh.items() if re.search("attention/|/tight$", name)}
     for name, weight in weights.items():
         if found := _DECISION.fullmatch(name):
             start, part, moment = found.groups("")

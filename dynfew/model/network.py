@@ -14,7 +14,8 @@ from dynfew.errors import DynfewError
 from dynfew.layers import Module
 from dynfew.model.heads import TYPICAL_SCALE, TYPICAL_THRESHOLD, Head, PaperHead, ResidualHead
 from dynfew.model.migrations import upgraded
-from dynfew.model.patches import PatchAttention, Threshold
+from dynfew.model.patches import PatchAttention
+from dynfew.model.threshold import Threshold
 from dynfew.scoring.attention import USUAL_FOCUS, USUAL_SHARE, Attention
 from dynfew.scoring.described import Trained
 from dynfew.scoring.fitting import Context
@@ -64,12 +65,17 @@ class Network(Module):
         # The papers' heads learn nothing of patches, so a gallery matches theirs untrained.
         self.attention = self.head.attention or new_attention(backbone)
         self.trained_on, self.validated_on = trained_on, validated_on
+        if head is None:  # Its thresholds are guesses, so any class's own examples know better.
+            for part in self.submodules:
+                if isinstance(part, Threshold):
+                    part.tight.assign(2)
 
     def context(self, trained: Trained | None, blanks: np.ndarray | None = None) -> Context:
         """For a fit with the present weights. Training changes what distances say of a gallery."""
         tuning, attention = self.backbone.tuning, Attention(*(x.numpy() for x in self.attention()))
         prior = tuning.prior if tuning and not trained else None
-        return Context(attention, trained, prior, blanks, patches_first=tuning is not None)
+        patches_first = tuning is not None or bool(self.attention.is_fitted)
+        return Context(attention, trained, prior, blanks, patches_first)
 
     def to_bytes(self) -> bytes:
         backbone, weights = store_backbone(self.backbone)

@@ -3,7 +3,8 @@
 import numpy as np
 
 from dynfew.features import Features
-from dynfew.layers import Module, parameter
+from dynfew.layers import Module, parameter, statistic
+from dynfew.model.threshold import Threshold, spread_of
 from dynfew.runtime import tf
 from dynfew.scoring.attention import Attention
 from dynfew.scoring.terms import pair_likeness
@@ -11,18 +12,6 @@ from dynfew.scoring.terms import pair_likeness
 # Adam moves every weight about as far. A lone weight needs this gain to do as much as the
 # projection's thousands do together.
 _REACH = 10
-
-
-class Threshold(Module):
-    """Makes a logit of a likeness. It is the same for every count, so that logits compare."""
-
-    def __init__(self, scale: float, threshold: float) -> None:
-        super().__init__()
-        self.log_scale = parameter(np.log(scale))
-        self.threshold = parameter(threshold)
-
-    def __call__(self, likeness: tf.Tensor) -> tf.Tensor:
-        return tf.exp(self.log_scale) * (likeness - self.threshold)
 
 
 class PatchAttention(Module):
@@ -35,6 +24,7 @@ class PatchAttention(Module):
         self.places = parameter(np.zeros_like(untrained.weights))
         self.log_share = parameter(0)
         self.decision = decision
+        self.is_fitted = statistic(0)  # to a domain, for a backbone that has no tuning
 
     def __call__(self) -> Attention:
         return Attention(
@@ -43,16 +33,26 @@ class PatchAttention(Module):
             self._share * tf.exp(_REACH * self.log_share),
         )
 
+    def fit(self, projection: np.ndarray, share: float) -> None:
+        self.projection.assign(projection - np.eye(len(projection), dtype=np.float32))
+        self.log_share.assign(np.log(share / self._share) / _REACH)
+        self.is_fitted.assign(1)
+
     def scale_share(self, factor: float) -> None:
         self.log_share.assign_add(np.log(factor) / _REACH)
 
 
 def class_likeness(
     attention: Attention, support: Features, mask: tf.Tensor, query: Features
-) -> tf.Tensor:
-    """Each query [B] against its own class [B, n], of which `mask` [B, n] marks what is in use."""
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Each query [B] against its own class [B, n], of which `mask` [B, n] marks what is in use.
+
+    Gives the likeness [B] and the class's spread [B].
+    """
     query = Features(query.vector[:, None], query.patches[:, None])
     count = tf.reduce_sum(mask, 1)
     product = tf.reduce_sum(attention.kernel(query, support)[:, 0] * mask, 1)
     pairs = attention.kernel(support, support) * mask[:, None] * mask[..., None]
-    return pair_likeness(product * tf.math.rsqrt(tf.reduce_sum(pairs, [1, 2]) + 1e-12), count)
+    total = tf.reduce_sum(pairs, [1, 2])
+    likeness = pair_likeness(product * tf.math.rsqrt(total + 1e-12), count)
+    return likeness, spread_of(total / (count * count), count)

@@ -23,7 +23,7 @@ Recipe = dict[str, Choice]
 
 
 def options(classes: int, has_patches: bool, patches_first: bool, aids: Aids) -> dict[str, Options]:
-    """Patches come first where the backbone has been tuned for them, and else must earn a place.
+    """Patches come first where they have been tuned or trained, and else must earn a place.
 
     Either way, the other term is a way out for a gallery that the first does not suit.
     """

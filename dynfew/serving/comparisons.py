@@ -13,42 +13,46 @@ from dynfew.scoring.terms import LikenessTerm, VectorTerm, count_factor, ridge_s
 from dynfew.serving.rows import Outputs
 
 
-def vector_logits(
+def _verdict(logit: tf.Tensor, bar: tf.Tensor = 0.0) -> Outputs:
+    return {"logit": logit, "probability": tf.sigmoid(logit - bar)}
+
+
+def by_vectors(
     network: Network,
     gallery: Classifier | None,
     support: tf.Tensor,
     used: tf.Tensor,
     query: tf.Tensor,
-) -> tf.Tensor:
-    """Is each query [B, d] of the class of its examples [B, m, d], of which `used` count? [B]."""
+) -> Outputs:
+    """Is each query [B, d] of the class of its examples [B, m, d], of which `used` count?"""
     head, count = network.head, tf.reduce_sum(tf.cast(used, tf.int32), 1)
     classes, query = head.encode(head.prepared(support), count), head.prepared(query)
     if gallery is None:
         alone = tf.nest.map_structure(lambda part: part[:, None], classes)
-        return head.logits(query[:, None], alone, training=False)[:, 0, 0]
+        return _verdict(head.logits(query[:, None], alone, False)[:, 0, 0], head.bar(classes))
     term = gallery.terms["vector"]
     assert isinstance(term, VectorTerm)
     cosine = tf.reduce_sum(term.whitening(unit(query)) * term.whitening(classes.mean), 1)
-    return on_line(
-        gallery.calibration.match["vector"], cosine * count_factor(term.noise, classes.count)
-    )
+    score = cosine * count_factor(term.noise, classes.count)
+    return _verdict(on_line(gallery.calibration.match["vector"], score))
 
 
-def patch_logits(
+def by_patches(
     network: Network,
     gallery: Classifier | None,
     support: Features,
     used: tf.Tensor,
     query: Features,
-) -> tf.Tensor:
+) -> Outputs:
     """The same question, with bi-attention on the patches. Rows take turns, to bound memory."""
     rows = _prepared(network, support), tf.cast(used, tf.float32), _prepared(network, query)
-    likeness = in_pieces(lambda row: class_likeness(network.attention(), *row), rows, 1)
+    likeness, spread = in_pieces(lambda row: class_likeness(network.attention(), *row), rows, 1)
     if gallery is None or gallery.landmarks is None:
-        return network.attention.decision(likeness)
+        decision = network.attention.decision
+        return _verdict(decision(likeness), decision.bar(spread))
     term = gallery.terms["likeness"]
     assert isinstance(term, LikenessTerm)
-    return on_line(gallery.calibration.match["likeness"], term.relative(likeness))
+    return _verdict(on_line(gallery.calibration.match["likeness"], term.relative(likeness)))
 
 
 def n_way(network: Network, support: Features, labels: tf.Tensor, query: Features) -> Outputs:

@@ -107,13 +107,13 @@ class Servable:
         )
         used = in_use(count, support)
         inputs = finite(support, used), used, finite(query)
-        return _verdict(comparisons.vector_logits(self.network, self._gallery, *inputs))
+        return comparisons.by_vectors(self.network, self._gallery, *inputs)
 
     def _compare_patches(self, *inputs: tf.Tensor) -> Outputs:
         *features, count = checked(inputs, [*self._patch_specs(None), _COUNT])
         used = in_use(count, features[0])
         support, query = _finite_features(features, used)
-        return _verdict(comparisons.patch_logits(self.network, self._gallery, support, used, query))
+        return comparisons.by_patches(self.network, self._gallery, support, used, query)
 
     def _choose_class(self, *inputs: tf.Tensor) -> Outputs:
         *features, labels = checked(inputs, [*self._patch_specs(None), _SUPPORT_LABELS])
@@ -186,10 +186,6 @@ class Servable:
         answers, ok = self._answers(images)
         matches = tf.where(asked, answers.match_probabilities, 0.0)
         return blank_unless(ok, {"match_probability": tf.reduce_sum(matches, 1)})
-
-
-def _verdict(logit: tf.Tensor) -> Outputs:
-    return {"logit": logit, "probability": tf.sigmoid(logit)}
 
 
 def _all_of(support: tf.Tensor) -> tf.Tensor:

@@ -75,7 +75,7 @@ class EpisodicJob(loop.Job):
     def whiten_domain(self) -> None:
         head = self._network.head
         assert isinstance(head, ResidualHead)
-        adaptation.whiten(head, self.batcher.examples)
+        adaptation.whiten(head, self.batcher.examples, self._network.backbone.tuning is not None)
         adaptation.calibrate(head, self._validation, self._validation_shots())
 
     def loss(self, *batch: tf.Tensor) -> tf.Tensor:
