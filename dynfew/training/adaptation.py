@@ -17,8 +17,6 @@ from dynfew.scoring.whitening import fit_whitening
 # Training sets have more examples than galleries, and so need half the ridge.
 _SHRINKAGE = 0.5
 _CALIBRATION_TASKS = 300
-# This share of the domain's own classes counts as tight.
-_TIGHT_SHARE = 0.2
 _PATCH_IMAGES, _PAIRED_IMAGES = 2000, 64
 
 
@@ -89,4 +87,4 @@ def _fit(decision: Threshold, trials: np.ndarray, is_member: np.ndarray) -> None
     decision.log_scale.assign(np.log(slope))
     decision.threshold.assign(-offset / slope)
     if spread.any():
-        decision.tight.assign(np.quantile(spread[spread != 0], _TIGHT_SHARE))
+        decision.tight.assign(np.median(spread[spread != 0]))
