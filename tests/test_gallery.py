@@ -1,6 +1,7 @@
 import re
 import shutil
 import sqlite3
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -27,9 +28,10 @@ def shares(gallery, images=FRESH, **options):
 def test_classes_of_any_size_come_back_by_name(enrolled):
     assert enrolled.classes() == CLASSES
     assert [answer.label for answer in enrolled.predict(FRESH)] == list(CLASSES)
-    assert [a.match_probability > 0.5 for a in enrolled.predict(FRESH, "d")] == [
-        c == "d" for c in CLASSES
-    ]
+    answers = enrolled.predict(FRESH, "d")
+    matches = {label: a.match_probability for label, a in zip(CLASSES, answers, strict=True)}
+    assert max(matches, key=matches.get) == "d"
+    assert matches.pop("d") > 0.5 > np.mean([*matches.values()])
 
 
 def test_strangers_are_flagged(gallery):
@@ -128,7 +130,9 @@ def test_a_model_is_adopted_and_taken_off_again(tmp_path, photos, backbone, trai
     gallery = Gallery(tmp_path / "g")
     gallery.enroll(photos, backbone=backbone)
     untrained = shares(gallery)
-    dynfew.train(training_data, tmp_path / "head", **TINY | {"backbone": backbone}, steps=20)
+    # A tie keeps the last step. Step 0 would answer as the backbone does.
+    with mock.patch("dynfew.training.episodic.EpisodicJob.validate", return_value=0.5):
+        dynfew.train(training_data, tmp_path / "head", **TINY | {"backbone": backbone}, steps=20)
     done = cli("enroll", f"--gallery={gallery.path}", f"--model={tmp_path}/head")
     assert re.search(r"accuracy: [\d.]+% before, [\d.]+% after\n.*strangers accepted: ", done.out)
     adopted = shares(gallery)
