@@ -90,6 +90,7 @@ def test_both_reach_the_same_weights_and_figures(name, root, outcomes):
     assert (meta, weights.keys()) == (native_meta, native_weights.keys())
     _, first = storage.unpack(root / "jax" / name / "plan.npz")
     first = storage.under("backbone", first) if name == "backbone" else first
+    first = {key: value for key, value in first.items() if key in native_weights}
     # Rounding flips a few ReLUs, so the difference is judged by how far training has gone.
     assert distance(native_weights, weights) < 0.02 * distance(first, native_weights)
     # Batch norm's statistics move furthest, and could hide a wrong gradient.
