@@ -16,36 +16,35 @@ from experiments import common
 from experiments.runs import Run, outcome, times
 
 SETS = ("fc100", "miniimagenet")
-_SHOTS = (1, 5)
-_METHODS: dict[str, Json] = {
-    "bi_attention": {},
-    "protonet": {"encoder": "mean", "comparator": "euclidean", "feature_map": False},
-    "relation_net": {"comparator": "relation_net"},
-}
+SHOTS = (1, 5)
+_PROTONET = TrainSettings(encoder="mean", comparator="euclidean", residual=False, ways=5, steps=0)
 
 
 def long_runs(name: str) -> list[Run]:
-    """The backbone's pretraining, then each of the papers' heads on it."""
+    """The backbone's pretraining, then each comparator from there, end to end."""
     splits = common.splits_of(name, complete=True)
     del splits["all"]
     settings = PretrainSettings(**common.flagfile(f"ke_{name}_pretrain", PretrainSettings))
     runs = [Run(f"ke_{name}/backbone", name, {"train": splits["train"]}, settings)]
-    for method, shots in itertools.product(_METHODS, _SHOTS):
-        head = TrainSettings(**common.flagfile("ke_head") | _METHODS[method], shots=(shots,))
-        runs.append(Run(f"ke_{name}/{method}-{shots}", name, splits, head, runs[0]))
-        if method != "protonet":
-            # Validating costs more than an epoch, so only a replay of the first 10 does it in each.
-            early = dataclasses.replace(head, steps=min(head.last_step, 1000), validate_every=100)
-            untested = {split: splits[split] for split in ("train", "validation")}
-            runs.append(Run(f"ke_{name}/{method}-{shots}-early", name, untested, early, runs[0]))
+    for method, shots in itertools.product(("bi_attention", "bi_product", "relation_net"), SHOTS):
+        changes: Json = {"comparator": method, "shots": (shots,)}
+        whole, used = TrainSettings(**common.flagfile("ke_end_to_end") | changes), splits
+        if method == "relation_net":  # For Figure 2, whose claim is about the first 10 epochs.
+            whole = dataclasses.replace(whole, steps=min(whole.last_step, 1000))
+            used = {split: splits[split] for split in ("train", "validation")}
+        runs.append(Run(f"ke_{name}/{method}-{shots}", name, used, whole, runs[0]))
     return runs
 
 
+def frozen_runs(name: str) -> list[Run]:
+    """ProtoNet and dynfew's own head, each one model for both shot counts."""
+    backbone, first, *_ = long_runs(name)
+    heads = {"protonet": _PROTONET, "default": TrainSettings(**common.flagfile("ke_default"))}
+    return [Run(f"ke_{name}/{key}", name, first.splits, heads[key], backbone) for key in heads]
+
+
 def reproduce(name: str) -> Json:
-    runs = long_runs(name)
-    default = TrainSettings(**common.flagfile("ke_default"))
-    runs.append(Run(f"ke_{name}/default", name, runs[1].splits, default, runs[0]))
-    outcomes = {run.workdir.name: outcome(run) for run in runs}
+    outcomes = {run.workdir.name: outcome(run) for run in long_runs(name) + frozen_runs(name)}
     return times(list(outcomes.values())) | {"runs": outcomes}
 
 

@@ -1,6 +1,6 @@
 """Conv-4 on Omniglot, end to end.
 
-usage: python -m experiments.omniglot [omniglot_one_way] [omniglot_n_way]
+usage: python -m experiments.omniglot [omniglot_one_way] [omniglot_n_way] [omniglot_lake]
 """
 
 import dataclasses
@@ -49,20 +49,18 @@ def long_runs() -> list[Run]:
     splits = common.splits_of("omniglot")
     settings = TrainSettings(**common.flagfile("omniglot_n_way"))
     background = read_classes(common.data_root() / "omniglot/images_background")
-    parts = {
-        "vinyals": (splits["train"], splits["validation"]),
-        "lake": hold_out(background, settings.seed),
-    }
+    vinyals = {name: splits[name] for name in ("train", "validation")}
+    lake = dict(zip(vinyals, hold_out(background, settings.seed), strict=True))
+    shorter = dataclasses.replace(settings, steps=min(settings.last_step, 3000))
     return [
-        Run(f"omniglot/{name}", "omniglot", {"train": train, "validation": validation}, settings)
-        for name, (train, validation) in parts.items()
+        Run("omniglot/vinyals", "omniglot", vinyals, settings),
+        Run("omniglot/lake", "omniglot", lake, shorter),
     ]
 
 
 def omniglot_n_way() -> Json:
-    runs, splits = long_runs(), common.splits_of("omniglot")
-    outcomes = [outcome(run) for run in runs]
-    network, for_lake = (open_network(run.workdir, None) for run in runs)
+    run, splits = long_runs()[0], common.splits_of("omniglot")
+    taken, network = times([outcome(run)]), open_network(run.workdir, None)
     pixels, embedder = load_pixels(splits["test"], 28), Embedder(network.backbone)
     turned = [embedder.vectors(np.rot90(pixels.rows, turns, (1, 2))) for turns in range(4)]
     test = Examples.stacked(pixels.labels * 4, pixels.counts.tolist() * 4, np.concatenate(turned))
@@ -74,8 +72,13 @@ def omniglot_n_way() -> Json:
         for ways in (5, 20)
         for shots in (1, 5)
     }
-    figures["Lake's runs"] = mean_and_interval(_lake_runs(for_lake))
-    return times(outcomes) | {"accuracy": figures}
+    return taken | {"accuracy": figures}
+
+
+def omniglot_lake() -> Json:
+    run = long_runs()[1]
+    taken, network = times([outcome(run)]), open_network(run.workdir, None)
+    return taken | {"accuracy": {"Lake's runs": mean_and_interval(_lake_runs(network))}}
 
 
 def _lake_runs(network: Network) -> list[float]:
@@ -90,4 +93,4 @@ def _lake_runs(network: Network) -> list[float]:
 
 
 if __name__ == "__main__":
-    common.main({"omniglot_one_way": omniglot_one_way, "omniglot_n_way": omniglot_n_way})
+    common.main({f.__name__: f for f in (omniglot_one_way, omniglot_n_way, omniglot_lake)})

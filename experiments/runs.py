@@ -64,9 +64,13 @@ def _train(run: Run) -> Json:
     history = train(run.splits["train"], run.splits["validation"], run.workdir, settings)
     if "test" not in run.splits:
         return {"validation": history.validation}
-    protocol = EvaluateSettings(ways=(5,), shots=settings.shots)
-    results = evaluate(open_network(run.workdir, None), run.splits["test"], protocol)
-    test = {str(each.shots): (each.accuracy, each.ci95) for each in results}
+    network, classes = open_network(run.workdir, None), run.splits["test"]
+    test = {}
+    for shots in {min(settings.shots), max(settings.shots)}:
+        # A head that adapts is used as users would: through a gallery of each task's examples.
+        protocol = EvaluateSettings(ways=(5,), shots=(shots,), unequal=settings.adapts)
+        [result] = evaluate(network, classes, protocol)
+        test[str(shots)] = result.accuracy, result.ci95
     return {"validation": history.validation, "test": test}
 
 

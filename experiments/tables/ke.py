@@ -12,7 +12,13 @@ from experiments.tables.cells import Maker, Table, percent
 
 SETS = {"miniimagenet": "miniImageNet", "fc100": "FC100"}
 _SHOTS = (1, 5)
-_METHODS = {"ProtoNet": "protonet", "RelationNet": "relation_net", "Bi-attention": "bi_attention"}
+_METHODS = {
+    "ProtoNet": "protonet",
+    "RelationNet": "relation_net",
+    "Bi-attention": "bi_attention",
+    "Bi-product": "bi_product",
+    "dynfew, one model": "default",
+}
 _PUBLISHED = {
     "miniimagenet": {
         "MAML": ("48.70 ± 1.84", "63.11 ± 0.92"),
@@ -29,40 +35,42 @@ _PUBLISHED = {
     },
 }
 _TASKS_PER_EPOCH = 100
-_EARLY, _EPOCHS = 10, 120
 
 
 def _table(name: str, result: Json) -> Table:
-    runs = result["runs"]
+    runs, published = result["runs"], _PUBLISHED[name]
     yield SETS[name], *(f"{n}-shot" for n in _SHOTS), *(f"Paper, {n}-shot" for n in _SHOTS)
-    for label, published in _PUBLISHED[name].items():
-        if method := _METHODS.get(label):
-            cells = [percent(*runs[f"{method}-{n}"]["test"][str(n)]) for n in _SHOTS]
-            yield label, *cells, *published
-        else:
-            yield f"{label} (not rerun)", "", "", *published
-    default = (percent(*runs["default"]["test"][str(n)]) for n in _SHOTS)
-    yield "Default, one model", *default, "", ""
+    for label in published | _METHODS:
+        method = _METHODS.get(label)
+        found = {n: runs.get(f"{method}-{n}") or runs.get(method) for n in _SHOTS}
+        if all(run and "test" in run for run in found.values()):
+            cells = [percent(*run["test"][str(n)]) for n, run in found.items()]
+            yield label, *cells, *published.get(label, ("", ""))
+        elif label in published:
+            yield f"{label} (not rerun)", "", "", *published[label]
+
+
+def _diagnosis(result: Json) -> Table:
+    yield "Change", *(f"{kind} classes, {n}-shot" for kind in ("New", "Seen") for n in _SHOTS)
+    for label, runs in result["rows"].items():
+        yield label, *(percent(*run[kind]) for kind in ("new", "seen") for run in runs)
 
 
 def convergence(results: Mapping[str, Json]) -> Figure:
-    """A row for each set of `results`. The first 10 epochs take half of each panel."""
-    figure = Figure((10, 3.4 * len(results)), layout="constrained")
+    """A row for each set of `results`."""
+    figure = Figure((10, 3.6 * len(results)), layout="constrained")
     grid = figure.subplots(len(results), len(_SHOTS))
-    knots = [0, _EARLY, _EPOCHS], [0, 1, 2]
     for axes, (name, shots) in zip(grid.flat, itertools.product(results, _SHOTS), strict=True):
-        for label in ("Bi-attention", "RelationNet"):
-            runs, run = results[name]["runs"], f"{_METHODS[label]}-{shots}"
-            curve = dict(runs[f"{run}-early"]["validation"] + runs[run]["validation"])
-            steps, accuracy = np.transpose(sorted(curve.items()))
-            axes.plot(np.interp(steps / _TASKS_PER_EPOCH, *knots), 100 * accuracy, label=label)
-        ticks = [*range(0, _EARLY + 1, 2), *range(40, _EPOCHS + 1, 40)]
-        axes.set_xticks(np.interp(ticks, *knots), map(str, ticks))
-        axes.axvspan(0, 1, color="0.95", zorder=0)
-        axes.set(title=f"{SETS[name]}, {shots}-shot", xlim=(0, 2))
-        axes.set(xlabel="Epoch (the first 10 stretched)", ylabel="Validation accuracy (%)")
-        axes.legend(loc="lower right")
+        for label in ("Bi-attention", "RelationNet", "Bi-product"):
+            run = results[name]["runs"][f"{_METHODS[label]}-{shots}"]
+            steps, accuracy = np.transpose(run["validation"])
+            axes.plot(steps / _TASKS_PER_EPOCH, 100 * accuracy, ".-", label=label)
+        axes.locator_params("x", integer=True)
+        axes.set(title=f"{SETS[name]}, {shots}-shot")
+        axes.set(xlabel="Epoch", ylabel="Validation accuracy (%)")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=3)
     return figure
 
 
 TABLES: dict[str, Maker] = {f"ke_{name}": functools.partial(_table, name) for name in SETS}
+TABLES["ke_diagnosis"] = _diagnosis

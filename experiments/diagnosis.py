@@ -1,0 +1,141 @@
+"""Which part keeps Ke et al.'s head from learning, one change at a time.
+
+usage: python -m experiments.diagnosis
+
+It runs on the frozen maps of the FC100 backbone, and never sees a test class.
+"""
+
+import dataclasses
+
+import numpy as np
+
+from dynfew.backbones.embedder import Embedder
+from dynfew.backbones.registry import load_backbone
+from dynfew.data.batcher import Batcher
+from dynfew.data.examples import Examples
+from dynfew.evaluation.episodes import Evaluator
+from dynfew.evaluation.measures import mean_and_interval
+from dynfew.layers import parameter
+from dynfew.model.comparators import BiAttention, BiProduct, Shape
+from dynfew.model.heads import PaperHead
+from dynfew.runtime import tf
+from dynfew.settings import Architecture, TrainSettings
+from dynfew.storage import Json
+from dynfew.training.distribution import training_step
+from dynfew.training.losses import episode_loss
+from dynfew.training.optimizer import Optimizer, learning_rate
+from experiments import common, ke
+from experiments.runs import outcome
+
+_IMAGES = 200  # of each class
+
+
+@dataclasses.dataclass(frozen=True)
+class Change:
+    """The first three make `BiProduct`."""
+
+    product: bool = False
+    standardised: bool = False
+    identity: bool = False
+    adam: bool = False
+    tags: bool = False
+    shuffled: bool = False
+    d_z: int = BiAttention.D_Z
+
+
+CHANGES = {
+    "As written": Change(),
+    "d_z = 1": Change(d_z=1),
+    "d_z = 128": Change(d_z=128),
+    "Adam": Change(adam=True),
+    "Adam, standardised": Change(standardised=True, adam=True),
+    "Adam, standardised, channels shuffled, position tags": Change(
+        standardised=True, adam=True, shuffled=True, tags=True
+    ),
+    "Adam, standardised, channels shuffled, product": Change(True, True, adam=True, shuffled=True),
+    "Product": Change(product=True),
+    "Standardised, identity": Change(standardised=True, identity=True),
+    "Product, identity": Change(product=True, identity=True),
+    "Product, standardised": Change(product=True, standardised=True),
+    "Product, standardised, identity (bi-product)": Change(True, True, True),
+    "Bi-product, channels shuffled": Change(True, True, True, shuffled=True),
+}
+
+
+class _Changed(BiProduct):
+    def __init__(self, shape: Shape, architecture: Architecture, change: Change) -> None:
+        self._change, self.D_Z, rng = change, change.d_z, np.random.default_rng(0)
+        super().__init__(shape, architecture, rng)
+        self.tags = parameter(rng.normal(size=(self.tokens, self.WIDTH))) if change.tags else 0.0
+
+    def _start(self) -> None:
+        if self._change.identity:
+            super()._start()
+
+    def _reading(self, asked: tf.Tensor, readout: tf.Tensor) -> tf.Tensor:
+        return super()._reading(asked, readout) if self._change.product else readout
+
+    def _tokenise(self, x: tf.Tensor) -> tf.Tensor:
+        tokens = (BiProduct if self._change.standardised else BiAttention)._tokenise(self, x)
+        tagged = tf.reshape(tokens, [-1, self.tokens, self.WIDTH]) + self.tags
+        return tf.reshape(tagged, [-1, self.WIDTH])
+
+
+def _accuracies(head: PaperHead, tables: list[Examples], shots: int) -> Json:
+    """On training classes, then on validation classes."""
+    evaluator = Evaluator(head)
+    found = (evaluator.accuracies(table, 5, shots, 5, 600, 0) for table in tables)
+    return dict(zip(("seen", "new"), map(mean_and_interval, found), strict=True))
+
+
+def _trained(change: Change, shots: int, shape: Shape, tables: list[Examples]) -> Json:
+    settings = TrainSettings(**common.flagfile("ke_end_to_end"))
+    settings = dataclasses.replace(settings, optimizer="adam") if change.adam else settings
+    head = PaperHead(shape, settings.architecture)
+    head.comparator = _Changed(shape, settings.architecture, change)
+    step = tf.function(
+        training_step(
+            lambda support, query, to: episode_loss(head(support, query, True), to, settings),
+            Optimizer(head, settings),
+            tf.distribute.get_strategy(),
+            xla=False,
+        ),
+        autograph=False,
+    )
+    batcher, rng = Batcher(tables[0], [shots], 5, 5), np.random.default_rng(0)
+    for number in range(settings.last_step):
+        _, support, query, target = batcher.batch(number)
+        if change.shuffled:
+            order = np.arange(head.size).reshape(-1, shape[2])[:, rng.permutation(shape[2])].ravel()
+            support, query = support[..., order], query[..., order]
+        rate = learning_rate(settings, number)
+        step(np.float32(number), np.float32(rate), support, query, target)
+    return _accuracies(head, tables, shots)
+
+
+def ke_diagnosis() -> Json:
+    pretraining, run, *_ = ke.long_runs("fc100")
+    outcome(pretraining)
+    backbone = load_backbone(str(pretraining.workdir), feature_map=True)
+    shape, embedder = backbone.feature_shape, Embedder(backbone)
+    tables = [
+        embedder.examples({label: paths[:_IMAGES] for label, paths in run.splits[name].items()})
+        for name in ("train", "validation")
+    ]
+    rows = {
+        label: [_trained(change, shots, shape, tables) for shots in ke.SHOTS]
+        for label, change in CHANGES.items()
+    }
+    pooled = [
+        dataclasses.replace(each, rows=each.rows.reshape(len(each.rows), -1, shape[2]).mean(1))
+        for each in tables
+    ]
+    nearest = PaperHead(
+        (1, 1, shape[2]), Architecture(encoder="mean", comparator="euclidean", residual=False)
+    )
+    rows["ProtoNet, untrained"] = [_accuracies(nearest, pooled, shots) for shots in ke.SHOTS]
+    return {"rows": rows}
+
+
+if __name__ == "__main__":
+    common.main({"ke_diagnosis": ke_diagnosis})
