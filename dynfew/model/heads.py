@@ -10,10 +10,10 @@ from dynfew.layers import Module, statistic, unit
 from dynfew.model.comparators import COMPARATORS, Shape
 from dynfew.model.encoders import ENCODERS, masked_mean
 from dynfew.model.patches import PatchAttention
-from dynfew.model.threshold import Threshold, spread_of
+from dynfew.model.threshold import Threshold
 from dynfew.model.whitener import Whitener
 from dynfew.runtime import tf
-from dynfew.scoring.terms import pair_likeness
+from dynfew.scoring.terms import looseness, pair_likeness
 from dynfew.settings import Architecture
 
 # Logits for each unit of cosine.
@@ -29,8 +29,8 @@ class Encoded(NamedTuple):
     learned: tuple[tf.Tensor, ...]  # each [..., k], for the correction
 
     @property
-    def spread(self) -> tf.Tensor:
-        return spread_of(tf.reduce_sum(tf.square(self.mean), -1), self.count)
+    def looseness(self) -> tf.Tensor:
+        return looseness(tf.reduce_sum(tf.square(self.mean), -1), self.count)
 
 
 class Head(Module, abc.ABC):
@@ -182,7 +182,7 @@ class ResidualHead(Head):
         return self.decision(self.likeness(query, classes)) + correction
 
     def bar(self, classes: Encoded) -> tf.Tensor:
-        return self.decision.bar(classes.spread)
+        return self.decision.bar(classes.looseness)
 
     def _learned(self, examples: tf.Tensor, mask: tf.Tensor) -> tuple[tf.Tensor, ...]:
         embedding = self.encoder(examples, mask)

@@ -15,7 +15,7 @@ from dynfew.layers import Module
 from dynfew.model.heads import TYPICAL_SCALE, TYPICAL_THRESHOLD, Head, PaperHead, ResidualHead
 from dynfew.model.migrations import upgraded
 from dynfew.model.patches import PatchAttention
-from dynfew.model.threshold import Threshold
+from dynfew.model.threshold import LOOSEST, Threshold
 from dynfew.scoring.attention import USUAL_FOCUS, USUAL_SHARE, Attention
 from dynfew.scoring.described import Trained
 from dynfew.scoring.fitting import Context
@@ -68,7 +68,7 @@ class Network(Module):
         if head is None:  # Its thresholds are guesses, so any class's own examples know better.
             for part in self.submodules:
                 if isinstance(part, Threshold):
-                    part.tight.assign(2)
+                    part.tight.assign(LOOSEST)
 
     def context(self, trained: Trained | None, blanks: np.ndarray | None = None) -> Context:
         """For a fit with the present weights. Training changes what distances say of a gallery."""

@@ -4,10 +4,10 @@ import numpy as np
 
 from dynfew.features import Features
 from dynfew.layers import Module, parameter, statistic
-from dynfew.model.threshold import Threshold, spread_of
+from dynfew.model.threshold import Threshold
 from dynfew.runtime import tf
 from dynfew.scoring.attention import Attention
-from dynfew.scoring.terms import pair_likeness
+from dynfew.scoring.terms import looseness, pair_likeness
 
 # Adam moves every weight about as far. A lone weight needs this gain to do as much as the
 # projection's thousands do together.
@@ -47,7 +47,7 @@ def class_likeness(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Each query [B] against its own class [B, n], of which `mask` [B, n] marks what is in use.
 
-    Gives the likeness [B] and the class's spread [B].
+    Gives the likeness [B] and the class's looseness [B].
     """
     query = Features(query.vector[:, None], query.patches[:, None])
     count = tf.reduce_sum(mask, 1)
@@ -55,4 +55,4 @@ def class_likeness(
     pairs = attention.kernel(support, support) * mask[:, None] * mask[..., None]
     total = tf.reduce_sum(pairs, [1, 2])
     likeness = pair_likeness(product * tf.math.rsqrt(total + 1e-12), count)
-    return likeness, spread_of(total / (count * count), count)
+    return likeness, looseness(total / (count * count), count)

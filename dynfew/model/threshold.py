@@ -7,23 +7,17 @@ from dynfew.runtime import tf
 
 # A member lies at most this many times as far from a tight class's examples as they lie apart.
 _REACH = 1.5
-# Examples with less spread than this are copies of one photo.
+# Examples that are less loose than this are copies of one photo.
 _COPIES = 0.01
-
-
-def spread_of(squared_mean: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
-    """One minus the cosine between two examples, from the squared length of their mean.
-
-    It is 0 for a lone example.
-    """
-    return tf.math.divide_no_nan(count * (1 - squared_mean), count - 1)
+# That of opposite examples. As `tight`, it lets every class set its own bar.
+LOOSEST = 2.0
 
 
 class Threshold(Module):
     """Makes a logit of a likeness. It is the same for every class, so that logits compare.
 
     A threshold learnt on kinds of object takes one bird for another. But examples that lie closer
-    together than those did, with a spread under `tight`, show that a narrower class is meant.
+    together than those did, with a looseness under `tight`, show that a narrower class is meant.
     """
 
     def __init__(self, scale: float, threshold: float) -> None:
@@ -35,7 +29,7 @@ class Threshold(Module):
     def __call__(self, likeness: tf.Tensor) -> tf.Tensor:
         return tf.exp(self.log_scale) * (likeness - self.threshold)
 
-    def bar(self, spread: tf.Tensor) -> tf.Tensor:
-        """The logit that a yes must pass, for classes of these spreads."""
-        is_narrow = (spread > _COPIES) & (spread < self.tight)
-        return tf.where(is_narrow, tf.nn.relu(self(1 - _REACH * spread)), 0.0)
+    def bar(self, looseness: tf.Tensor) -> tf.Tensor:
+        """The logit that a yes must pass, for classes that are this loose."""
+        is_narrow = (looseness > _COPIES) & (looseness < self.tight)
+        return tf.where(is_narrow, tf.nn.relu(self(1 - _REACH * looseness)), 0.0)

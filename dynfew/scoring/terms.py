@@ -42,6 +42,15 @@ def pair_likeness(cosine: Array, count: Array) -> Array:
     return cosine * (shared + xp.sqrt(shared * shared + 4 / count)) / 2
 
 
+def looseness(squared_mean: Array, count: Array) -> Array:
+    """One minus the cosine between two unit-length examples, from the squared length of their mean.
+
+    It is 0 for a lone example.
+    """
+    xp = namespace(count)
+    return xp.where(count > 1, count * (1 - squared_mean) / xp.maximum(count - 1, 1), 0.0)
+
+
 class VectorTerm(NamedTuple):
     """The whitened cosine between a query's vector and each class's mean."""
 
@@ -210,5 +219,5 @@ def distance_between(means: np.ndarray) -> float:
 def _pair_cosine(rows: np.ndarray, owners: np.ndarray) -> float:
     """Between two unit-length examples of one class, averaged over the classes that have two."""
     counts = np.bincount(owners)
-    lengths = np.square(class_means(rows, owners)[counts > 1]).sum(1)
-    return float(np.mean((counts[counts > 1] * lengths - 1) / (counts[counts > 1] - 1)))
+    squared_means = np.square(class_means(rows, owners)).sum(1)
+    return 1 - float(np.mean(looseness(squared_means, counts)[counts > 1]))

@@ -46,10 +46,10 @@ def by_patches(
 ) -> Outputs:
     """The same question, with bi-attention on the patches. Rows take turns, to bound memory."""
     rows = _prepared(network, support), tf.cast(used, tf.float32), _prepared(network, query)
-    likeness, spread = in_pieces(lambda row: class_likeness(network.attention(), *row), rows, 1)
+    likeness, looseness = in_pieces(lambda row: class_likeness(network.attention(), *row), rows, 1)
     if gallery is None or gallery.landmarks is None:
         decision = network.attention.decision
-        return _verdict(decision(likeness), decision.bar(spread))
+        return _verdict(decision(likeness), decision.bar(looseness))
     term = gallery.terms["likeness"]
     assert isinstance(term, LikenessTerm)
     return _verdict(on_line(gallery.calibration.match["likeness"], term.relative(likeness)))

@@ -70,7 +70,7 @@ def calibrate(head: ResidualHead, held_out: Examples, shots: list[int]) -> None:
         )
         classes = tf.nest.map_structure(lambda x: x[:, None], head.encode(support.vector))
         likeness = head.likeness(query.vector[:, None], classes)[:, 0, 0]
-        by_vector.append((likeness, classes.spread[:, 0]))
+        by_vector.append((likeness, classes.looseness[:, 0]))
         if head.attention and held_out.patches is not None:
             everything = tf.ones(support.vector.shape[:2])
             by_patches.append(class_likeness(head.attention(), support, everything, query))
@@ -81,10 +81,10 @@ def calibrate(head: ResidualHead, held_out: Examples, shots: list[int]) -> None:
 
 
 def _fit(decision: Threshold, trials: np.ndarray, is_member: np.ndarray) -> None:
-    likeness, spread = trials
+    likeness, looseness = trials
     yes = likeness[is_member]
     slope, offset = logistic(yes, likeness[~is_member], np.full(len(yes), 1 / len(yes)))
     decision.log_scale.assign(np.log(slope))
     decision.threshold.assign(-offset / slope)
-    if spread.any():
-        decision.tight.assign(np.median(spread[spread != 0]))
+    if looseness.any():
+        decision.tight.assign(np.median(looseness[looseness != 0]))
