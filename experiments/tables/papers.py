@@ -42,6 +42,12 @@ def _omniglot_n_way(result: Json) -> Table:
     yield "ProtoNet, as published", *(_PROTONET.get(name, "") for name in result["accuracy"])
 
 
+def _omniglot_lake(result: Json) -> Table:
+    yield "", "20-way 1-shot"
+    for name, each in result["accuracy"].items():
+        yield name, percent(*each)
+
+
 def _hilliard(published: Mapping[str, Sequence[float]], result: Json) -> Table:
     counts = next(iter(result["rows"].values()))["accuracy"]
     yield "Network", *(f"n = {n}" for n in counts), "Seeds", "Seen", "Paper, n = 2 / 3 / 4 / 5"
@@ -71,6 +77,7 @@ def _why(result: Json) -> Table:
 TABLES: dict[str, Maker] = {
     "omniglot_one_way": _omniglot_one_way,
     "omniglot_n_way": _omniglot_n_way,
+    "omniglot_lake": _omniglot_lake,
     "hilliard_table1": functools.partial(_hilliard, _HILLIARD_1),
     "hilliard_table1:why": _why,
     "hilliard_default": functools.partial(_hilliard, _HILLIARD_1),
