@@ -37,6 +37,6 @@ setup(
     ],
     extras_require={
         "cuda": ["tensorflow[and-cuda]>=2.21,<2.22"],
-        "dev": ["hypothesis", "jax", "mypy", "playwright", "pytest", "pytest-xdist", "ruff"],
+        "dev": ["hypothesis", "mypy", "playwright", "pytest", "pytest-xdist", "ruff"],
     },
 )

@@ -2,10 +2,11 @@
 
 usage: python -m experiments.diagnosis
 
-It runs on the frozen maps of the FC100 backbone, and never sees a test class.
+It runs on the frozen maps of the miniImageNet backbone, and never sees a test class.
 """
 
 import dataclasses
+import math
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from dynfew.data.batcher import Batcher
 from dynfew.data.examples import Examples
 from dynfew.evaluation.episodes import Evaluator
 from dynfew.evaluation.measures import mean_and_interval
-from dynfew.layers import parameter
+from dynfew.layers import Dense, parameter
 from dynfew.model.comparators import BiAttention, BiProduct, Shape
 from dynfew.model.heads import PaperHead
 from dynfew.runtime import tf
@@ -28,6 +29,7 @@ from experiments import common, ke
 from experiments.runs import outcome
 
 _IMAGES = 200  # of each class
+_STEPS = 2000  # of the paper's schedule, which hold three quarters of its summed rate
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Change:
     adam: bool = False
     tags: bool = False
     shuffled: bool = False
+    projected: bool = False
+    pooled: bool = False
     d_z: int = BiAttention.D_Z
 
 
@@ -47,6 +51,8 @@ CHANGES = {
     "As written": Change(),
     "d_z = 1": Change(d_z=1),
     "d_z = 128": Change(d_z=128),
+    "Projected to 8 tokens": Change(projected=True),
+    "Pooled, then projected (bi-pooled)": Change(pooled=True),
     "Adam": Change(adam=True),
     "Adam, standardised": Change(standardised=True, adam=True),
     "Adam, standardised, channels shuffled, position tags": Change(
@@ -65,7 +71,10 @@ CHANGES = {
 class _Changed(BiProduct):
     def __init__(self, shape: Shape, architecture: Architecture, change: Change) -> None:
         self._change, self.D_Z, rng = change, change.d_z, np.random.default_rng(0)
-        super().__init__(shape, architecture, rng)
+        # A shape that does not cut into tokens gets a projection.
+        super().__init__((1, 1, 1) if change.projected else shape, architecture, rng)
+        if change.projected:
+            self.to_tokens = Dense(math.prod(shape), self.tokens * self.WIDTH, rng)
         self.tags = parameter(rng.normal(size=(self.tokens, self.WIDTH))) if change.tags else 0.0
 
     def _start(self) -> None:
@@ -88,7 +97,15 @@ def _accuracies(head: PaperHead, tables: list[Examples], shots: int) -> Json:
     return dict(zip(("seen", "new"), map(mean_and_interval, found), strict=True))
 
 
+def _pooled(shape: Shape, tables: list[Examples]) -> tuple[Shape, list[Examples]]:
+    return (1, 1, shape[2]), [
+        dataclasses.replace(each, rows=each.rows.reshape(len(each.rows), -1, shape[2]).mean(1))
+        for each in tables
+    ]
+
+
 def _trained(change: Change, shots: int, shape: Shape, tables: list[Examples]) -> Json:
+    shape, tables = _pooled(shape, tables) if change.pooled else (shape, tables)
     settings = TrainSettings(**common.flagfile("ke_end_to_end"))
     settings = dataclasses.replace(settings, optimizer="adam") if change.adam else settings
     head = PaperHead(shape, settings.architecture)
@@ -103,7 +120,7 @@ def _trained(change: Change, shots: int, shape: Shape, tables: list[Examples]) -
         autograph=False,
     )
     batcher, rng = Batcher(tables[0], [shots], 5, 5), np.random.default_rng(0)
-    for number in range(settings.last_step):
+    for number in range(min(settings.last_step, _STEPS)):
         _, support, query, target = batcher.batch(number)
         if change.shuffled:
             order = np.arange(head.size).reshape(-1, shape[2])[:, rng.permutation(shape[2])].ravel()
@@ -114,7 +131,7 @@ def _trained(change: Change, shots: int, shape: Shape, tables: list[Examples]) -
 
 
 def ke_diagnosis() -> Json:
-    pretraining, run, *_ = ke.long_runs("fc100")
+    pretraining, run, *_ = ke.long_runs("miniimagenet")
     outcome(pretraining)
     backbone = load_backbone(str(pretraining.workdir), feature_map=True)
     shape, embedder = backbone.feature_shape, Embedder(backbone)
@@ -126,13 +143,8 @@ def ke_diagnosis() -> Json:
         label: [_trained(change, shots, shape, tables) for shots in ke.SHOTS]
         for label, change in CHANGES.items()
     }
-    pooled = [
-        dataclasses.replace(each, rows=each.rows.reshape(len(each.rows), -1, shape[2]).mean(1))
-        for each in tables
-    ]
-    nearest = PaperHead(
-        (1, 1, shape[2]), Architecture(encoder="mean", comparator="euclidean", residual=False)
-    )
+    shape, pooled = _pooled(shape, tables)
+    nearest = PaperHead(shape, Architecture(encoder="mean", comparator="euclidean", residual=False))
     rows["ProtoNet, untrained"] = [_accuracies(nearest, pooled, shots) for shots in ke.SHOTS]
     return {"rows": rows}
 

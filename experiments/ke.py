@@ -2,21 +2,29 @@
 
 usage: python -m experiments.ke [ke_fc100] [ke_miniimagenet]
 
-Each set takes hours on a CPU, and the same command resumes. `experiments.stablehlo` can do the
-long runs on an accelerator first.
+Each set takes hours on a CPU, and the same command resumes.
 """
 
-import dataclasses
 import functools
 import itertools
 
 from dynfew.settings import PretrainSettings, TrainSettings
 from dynfew.storage import Json
 from experiments import common
-from experiments.runs import Run, outcome, times
+from experiments.runs import Run, outcome
 
-SETS = ("fc100", "miniimagenet")
 SHOTS = (1, 5)
+_METHODS: dict[str, Json] = {
+    "bi_attention": {},
+    "bi_pooled": {"feature_map": False},
+    "bi_product": {"comparator": "bi_product"},
+    "relation_net": {"comparator": "relation_net"},
+}
+# The part of the paper's 12,000 steps that each method takes, so that two cores suffice.
+_STEPS = {
+    "fc100": {"bi_attention": 2000, "bi_product": 2000, "relation_net": 1000},
+    "miniimagenet": {"bi_attention": 1000, "bi_pooled": 1000, "bi_product": 1000},
+}
 _PROTONET = TrainSettings(encoder="mean", comparator="euclidean", residual=False, ways=5, steps=0)
 
 
@@ -25,14 +33,13 @@ def long_runs(name: str) -> list[Run]:
     splits = common.splits_of(name, complete=True)
     del splits["all"]
     settings = PretrainSettings(**common.flagfile(f"ke_{name}_pretrain", PretrainSettings))
-    runs = [Run(f"ke_{name}/backbone", name, {"train": splits["train"]}, settings)]
-    for method, shots in itertools.product(("bi_attention", "bi_product", "relation_net"), SHOTS):
-        changes: Json = {"comparator": method, "shots": (shots,)}
-        whole, used = TrainSettings(**common.flagfile("ke_end_to_end") | changes), splits
-        if method == "relation_net":  # For Figure 2, whose claim is about the first 10 epochs.
-            whole = dataclasses.replace(whole, steps=min(whole.last_step, 1000))
-            used = {split: splits[split] for split in ("train", "validation")}
-        runs.append(Run(f"ke_{name}/{method}-{shots}", name, used, whole, runs[0]))
+    runs = [Run(f"ke_{name}/backbone", {"train": splits["train"]}, settings)]
+    for (method, steps), shots in itertools.product(_STEPS[name].items(), SHOTS):
+        changes: Json = _METHODS[method] | {"shots": (shots,), "steps": steps}
+        whole, used = TrainSettings(**common.flagfile("ke_end_to_end") | changes), dict(splits)
+        if method == "relation_net":  # It is here for Figure 2 alone.
+            del used["test"]
+        runs.append(Run(f"ke_{name}/{method}-{shots}", used, whole, runs[0]))
     return runs
 
 
@@ -40,13 +47,13 @@ def frozen_runs(name: str) -> list[Run]:
     """ProtoNet and dynfew's own head, each one model for both shot counts."""
     backbone, first, *_ = long_runs(name)
     heads = {"protonet": _PROTONET, "default": TrainSettings(**common.flagfile("ke_default"))}
-    return [Run(f"ke_{name}/{key}", name, first.splits, heads[key], backbone) for key in heads]
+    return [Run(f"ke_{name}/{key}", first.splits, heads[key], backbone) for key in heads]
 
 
 def reproduce(name: str) -> Json:
     outcomes = {run.workdir.name: outcome(run) for run in long_runs(name) + frozen_runs(name)}
-    return times(list(outcomes.values())) | {"runs": outcomes}
+    return {"seconds": sum(each["seconds"] for each in outcomes.values()), "runs": outcomes}
 
 
 if __name__ == "__main__":
-    common.main({f"ke_{name}": functools.partial(reproduce, name) for name in SETS})
+    common.main({f"ke_{name}": functools.partial(reproduce, name) for name in _STEPS})

@@ -20,7 +20,7 @@ from dynfew.settings import EvaluateSettings, TrainSettings
 from dynfew.storage import Json
 from dynfew.training.train import hold_out
 from experiments import common
-from experiments.runs import Run, outcome, times
+from experiments.runs import Run, outcome
 
 MODELS: dict[str, Json] = {
     "Default": {},
@@ -53,14 +53,14 @@ def long_runs() -> list[Run]:
     lake = dict(zip(vinyals, hold_out(background, settings.seed), strict=True))
     shorter = dataclasses.replace(settings, steps=min(settings.last_step, 3000))
     return [
-        Run("omniglot/vinyals", "omniglot", vinyals, settings),
-        Run("omniglot/lake", "omniglot", lake, shorter),
+        Run("omniglot/vinyals", vinyals, settings),
+        Run("omniglot/lake", lake, shorter),
     ]
 
 
 def omniglot_n_way() -> Json:
     run, splits = long_runs()[0], common.splits_of("omniglot")
-    taken, network = times([outcome(run)]), open_network(run.workdir, None)
+    seconds, network = outcome(run)["seconds"], open_network(run.workdir, None)
     pixels, embedder = load_pixels(splits["test"], 28), Embedder(network.backbone)
     turned = [embedder.vectors(np.rot90(pixels.rows, turns, (1, 2))) for turns in range(4)]
     test = Examples.stacked(pixels.labels * 4, pixels.counts.tolist() * 4, np.concatenate(turned))
@@ -72,13 +72,13 @@ def omniglot_n_way() -> Json:
         for ways in (5, 20)
         for shots in (1, 5)
     }
-    return taken | {"accuracy": figures}
+    return {"seconds": seconds, "accuracy": figures}
 
 
 def omniglot_lake() -> Json:
     run = long_runs()[1]
-    taken, network = times([outcome(run)]), open_network(run.workdir, None)
-    return taken | {"accuracy": {"Lake's runs": mean_and_interval(_lake_runs(network))}}
+    seconds, network = outcome(run)["seconds"], open_network(run.workdir, None)
+    return {"seconds": seconds, "accuracy": {"Lake's runs": mean_and_interval(_lake_runs(network))}}
 
 
 def _lake_runs(network: Network) -> list[float]:

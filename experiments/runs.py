@@ -1,4 +1,4 @@
-"""Long trainings, declared as data, so that TensorFlow or `experiments.stablehlo` can do them."""
+"""Long trainings, declared as data. A finished one keeps its figures and its time."""
 
 import dataclasses
 import json
@@ -15,18 +15,16 @@ from dynfew.storage import Json
 from dynfew.training.pretraining import pretrain
 from dynfew.training.train import train
 from experiments import common
-from experiments.stablehlo import OUTCOME_FILE
 
 
 @dataclasses.dataclass(frozen=True)
 class Run:
-    """`splits` are classes of the named set `dataset`. A "test" split asks for 5-way accuracy.
+    """A "test" among the `splits` asks for 5-way accuracy.
 
     The backbone is that of the pretraining `after`, if there is one.
     """
 
     name: str
-    dataset: str
     splits: dict[str, ImageSet]
     settings: TrainSettings | PretrainSettings
     after: "Run | None" = None
@@ -43,7 +41,7 @@ class Run:
 
 def outcome(run: Run) -> Json:
     """Its `validation` curve, `test` accuracies by shots, and time. Trains, unless that is done."""
-    path = run.workdir / OUTCOME_FILE
+    path = run.workdir / "outcome.json"
     if not path.exists():
         start = time.monotonic()
         figures = _train(run) | {"seconds": round(time.monotonic() - start)}
@@ -72,11 +70,3 @@ def _train(run: Run) -> Json:
         [result] = evaluate(network, classes, protocol)
         test[str(shots)] = result.accuracy, result.ci95
     return {"validation": history.validation, "test": test}
-
-
-def times(outcomes: list[Json]) -> Json:
-    """TensorFlow's runs add up. Those that went through StableHLO ran side by side."""
-    total: Json = {"seconds": sum(each.get("seconds", 0) for each in outcomes)}
-    if lowered := [each["lowered"] for each in outcomes if "lowered" in each]:
-        total["lowered"] = max(lowered, key=lambda each: each["seconds"])
-    return total

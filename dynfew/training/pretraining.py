@@ -41,8 +41,8 @@ class PretrainJob(loop.Job):
         super().__init__(model, settings, strategy)
         examples = load_pixels(classes, model.backbone.spec.image_size)
         held_out = np.clip(len(examples.rows) // 20, 1, _MOST_HELD_OUT)
-        self.held_out, training = np.split(rng.permutation(len(examples.rows)), [held_out])
-        self.shuffler = Shuffler(examples, training, batch_size, settings)
+        self._held_out, training = np.split(rng.permutation(len(examples.rows)), [held_out])
+        self._shuffler = Shuffler(examples, training, batch_size, settings)
         self._embedder = Embedder(model.backbone, exact=True)
         self._step = tf.function(self.untraced_step, autograph=False)
 
@@ -53,13 +53,13 @@ class PretrainJob(loop.Job):
         return tf.reduce_mean(tf.nn.softmax_cross_entropy_with_logits(smoothed, logits))
 
     def batches(self, start: int, stop: int) -> Iterable[Sequence[tf.Tensor]]:
-        return loop.by_step(self.shuffler.batch, (np.uint8, np.int32), start, stop)
+        return loop.by_step(self._shuffler.batch, (np.uint8, np.int32), start, stop)
 
     def step(self, number: tf.Tensor, rate: tf.Tensor, batch: Sequence[tf.Tensor]) -> tf.Tensor:
         return self._step(number, rate, *batch)
 
     def validate(self) -> float:
-        pixels, labels = self.shuffler.labelled(self.held_out)
+        pixels, labels = self._shuffler.labelled(self._held_out)
         logits = self._model.classifier(tf.constant(self._embedder.vectors(pixels)))
         return float(np.mean(np.argmax(logits, 1) == labels))
 

@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-from dynfew.storage import Json
 from experiments.tables import galleries, ke, papers, speed
 from experiments.tables.cells import Maker
 from experiments.tables.cells import recorded as recorded
@@ -15,21 +14,14 @@ PAGES = [DOCS / f"{name}.md" for name in ("accuracy", "results", "performance")]
 _MAKERS: dict[str, Maker] = galleries.TABLES | ke.TABLES | papers.TABLES | speed.TABLES
 
 
-def _minutes(timed: Json) -> str:
-    return f"{max(1, round(timed['seconds'] / 60))} min"
-
-
 def _markdown(name: str) -> str:
     source = name.partition(":")[0]
     result = recorded(source)
     header, *rows = _MAKERS[name](result)
     lines = [f"| {' | '.join(map(str, row))} |" for row in (header, ["---"] * len(header), *rows)]
     if name == source:
-        note = f"Run in {_minutes(result)} on {result['hardware']}"
-        if lowered := result.get("lowered"):
-            note += f", after {_minutes(lowered)} of XLA training steps lowered to StableHLO"
-            note += f" and run through {lowered['through']}"
-        lines += ["", f"{note}."]
+        minutes = max(1, round(result["seconds"] / 60))
+        lines += ["", f"Run in {minutes} min on {result['hardware']}."]
     return "\n".join(lines)
 
 

@@ -16,6 +16,7 @@ _METHODS = {
     "ProtoNet": "protonet",
     "RelationNet": "relation_net",
     "Bi-attention": "bi_attention",
+    "Bi-pooled": "bi_pooled",
     "Bi-product": "bi_product",
     "dynfew, one model": "default",
 }
@@ -34,6 +35,7 @@ _PUBLISHED = {
         "Bi-attention": ("39.08 ± 0.81", "56.89 ± 0.79"),
     },
 }
+_CURVES = ("Bi-attention", "RelationNet", "Bi-pooled", "Bi-product")
 _TASKS_PER_EPOCH = 100
 
 
@@ -61,14 +63,14 @@ def convergence(results: Mapping[str, Json]) -> Figure:
     figure = Figure((10, 3.6 * len(results)), layout="constrained")
     grid = figure.subplots(len(results), len(_SHOTS))
     for axes, (name, shots) in zip(grid.flat, itertools.product(results, _SHOTS), strict=True):
-        for label in ("Bi-attention", "RelationNet", "Bi-product"):
-            run = results[name]["runs"][f"{_METHODS[label]}-{shots}"]
-            steps, accuracy = np.transpose(run["validation"])
-            axes.plot(steps / _TASKS_PER_EPOCH, 100 * accuracy, ".-", label=label)
+        for index, label in enumerate(_CURVES):
+            if run := results[name]["runs"].get(f"{_METHODS[label]}-{shots}"):
+                steps, accuracy = np.transpose(run["validation"])
+                axes.plot(steps / _TASKS_PER_EPOCH, 100 * accuracy, f"C{index}.-", label=label)
         axes.locator_params("x", integer=True)
         axes.set(title=f"{SETS[name]}, {shots}-shot")
         axes.set(xlabel="Epoch", ylabel="Validation accuracy (%)")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    figure.legend(*grid.flat[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
     return figure
 
 
