@@ -70,7 +70,8 @@ def convergence(results: Mapping[str, Json]) -> Figure:
         axes.locator_params("x", integer=True)
         axes.set(title=f"{SETS[name]}, {shots}-shot")
         axes.set(xlabel="Epoch", ylabel="Validation accuracy (%)")
-    figure.legend(*grid.flat[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
+    lines = {line.get_label(): line for axes in grid.flat for line in axes.lines}
+    figure.legend(handles=list(lines.values()), loc="outside upper center", ncols=len(lines))
     return figure
 
 
