@@ -22,7 +22,7 @@ _METHODS: dict[str, Json] = {
 }
 # The part of the paper's 12,000 steps that each method takes, so that two cores suffice.
 _STEPS = {
-    "fc100": {"bi_attention": 2000, "bi_product": 2000, "relation_net": 1000},
+    "fc100": {"bi_attention": 12000, "bi_pooled": 2000, "bi_product": 2000, "relation_net": 1000},
     "miniimagenet": {"bi_attention": 1000, "bi_pooled": 1000, "bi_product": 1000},
 }
 _PROTONET = TrainSettings(encoder="mean", comparator="euclidean", residual=False, ways=5, steps=0)

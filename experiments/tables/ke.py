@@ -37,6 +37,7 @@ _PUBLISHED = {
 }
 _CURVES = ("Bi-attention", "RelationNet", "Bi-pooled", "Bi-product")
 _TASKS_PER_EPOCH = 100
+_DRAWN_STEPS = 2000  # The one longer run would squeeze the others into a corner.
 
 
 def _table(name: str, result: Json) -> Table:
@@ -65,7 +66,8 @@ def convergence(results: Mapping[str, Json]) -> Figure:
     for axes, (name, shots) in zip(grid.flat, itertools.product(results, _SHOTS), strict=True):
         for index, label in enumerate(_CURVES):
             if run := results[name]["runs"].get(f"{_METHODS[label]}-{shots}"):
-                steps, accuracy = np.transpose(run["validation"])
+                drawn = [point for point in run["validation"] if point[0] <= _DRAWN_STEPS]
+                steps, accuracy = np.transpose(drawn)
                 axes.plot(steps / _TASKS_PER_EPOCH, 100 * accuracy, f"C{index}.-", label=label)
         axes.locator_params("x", integer=True)
         axes.set(title=f"{SETS[name]}, {shots}-shot")
