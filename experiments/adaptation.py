@@ -5,10 +5,10 @@ usage: python -m experiments.adaptation
 
 import numpy as np
 
+from dynfew.base.storage import Json
 from dynfew.model.model import Model, open_model
 from dynfew.settings import DEFAULT_BACKBONE, DEFAULT_SHOTS
 from dynfew.sources.folders import ImageSet, read_classes
-from dynfew.storage import Json
 from dynfew.training.evaluation.benchmark import mean_and_interval
 from dynfew.training.evaluation.episodes import accuracies, verifier_scorer
 from dynfew.training.examples import Examples, load_features

@@ -13,12 +13,12 @@ from typing import Any
 from absl import app, flags
 
 from dynfew import Dataset
+from dynfew.base.storage import Json
 from dynfew.cli import options
 from dynfew.model.model import Model, open_model
 from dynfew.settings import Checked, PretrainSettings, TrainSettings
 from dynfew.sources.datasets.named import read_splits
 from dynfew.sources.folders import ImageSet
-from dynfew.storage import Json
 from dynfew.training.loop import History
 from dynfew.training.pretraining import pretrain
 from dynfew.training.train import train

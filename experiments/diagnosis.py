@@ -12,12 +12,12 @@ import numpy as np
 
 from dynfew.backbones.embedder import Embedder
 from dynfew.backbones.weights.registry import load_backbone
-from dynfew.layers import Dense, parameter
-from dynfew.model.heads.papers.comparators import BiAttention, BiProduct, Shape
-from dynfew.model.heads.papers.head import PaperHead
-from dynfew.runtime import tf
+from dynfew.base.layers import Dense, parameter
+from dynfew.base.runtime import tf
+from dynfew.base.storage import Json
+from dynfew.model.papers.comparators import BiAttention, BiProduct, Shape
+from dynfew.model.papers.head import PaperHead
 from dynfew.settings import Architecture, TrainSettings
-from dynfew.storage import Json
 from dynfew.training.batcher import Batcher
 from dynfew.training.distribution import training_step
 from dynfew.training.evaluation.benchmark import mean_and_interval

@@ -11,12 +11,12 @@ import numpy as np
 
 from dynfew.backbones.networks.transformer import Blocks, by_head, standardise
 from dynfew.backbones.networks.vit import ViT
+from dynfew.base.runtime import fast_dtype, tf
+from dynfew.base.storage import Arrays, Json
+from dynfew.base.streams import chunks
 from dynfew.model.model import open_model
-from dynfew.runtime import fast_dtype, tf
 from dynfew.settings import DEFAULT_BACKBONE
 from dynfew.sources.folders import ImageSet
-from dynfew.storage import Arrays, Json
-from dynfew.streams import chunks
 from dynfew.training.adaptation import whitened
 from dynfew.training.batcher import Batcher
 from dynfew.training.evaluation.benchmark import mean_and_interval

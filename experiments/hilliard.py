@@ -7,14 +7,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dynfew.arrays import unit
 from dynfew.backbones.embedder import Embedder
 from dynfew.backbones.weights.registry import load_backbone
+from dynfew.base.arrays import unit
+from dynfew.base.runtime import tf
+from dynfew.base.storage import Json
 from dynfew.model.model import Model
-from dynfew.runtime import tf
 from dynfew.settings import DEFAULT_SHOTS
 from dynfew.sources.folders import ImageSet, read_classes
-from dynfew.storage import Json
 from dynfew.training.batcher import STRANGER, Batcher
 from dynfew.training.evaluation.benchmark import mean_and_interval
 from dynfew.training.evaluation.episodes import accuracies, paper_scorer, verifier_scorer

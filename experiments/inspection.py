@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image
 
 import dynfew
+from dynfew.base.storage import Json
 from dynfew.features import Features
 from dynfew.gallery.features import COPIES, MOVED
 from dynfew.gallery.inspection_audit import is_on
@@ -25,7 +26,6 @@ from dynfew.model.inspection.learner import Copies, InspectionLearner, KnownDefe
 from dynfew.model.model import Model, open_model
 from dynfew.sources.folders import read_classes
 from dynfew.sources.masks import marked, marked_box
-from dynfew.storage import Json
 from experiments import common
 from experiments.measures import auroc
 

@@ -9,9 +9,9 @@ import functools
 import itertools
 from collections.abc import Callable
 
+from dynfew.base.storage import Json
 from dynfew.settings import PretrainSettings, TrainSettings
 from dynfew.sources.folders import ImageSet
-from dynfew.storage import Json
 from experiments import common
 from experiments.runs import Run, outcome
 

@@ -12,10 +12,10 @@ import numpy as np
 from PIL import Image
 
 import dynfew
+from dynfew.base.storage import Json
 from dynfew.labelling.review.server import serving
 from dynfew.labelling.review.session import Session
 from dynfew.labelling.review.state import Looking, State
-from dynfew.storage import Json
 from experiments import common, sets
 
 _DONE, _SUGGESTIONS_A_CLASS = 0.98, 2

@@ -14,11 +14,11 @@ from dynfew.backbones.networks.base import PATCH_SIDE, PATCH_WIDTH, Backbone
 from dynfew.backbones.networks.vit import ViT
 from dynfew.backbones.weights.catalogue import RECORDS
 from dynfew.backbones.weights.registry import load_backbone
+from dynfew.base.storage import Json
 from dynfew.features import Features
 from dynfew.model.heads.base import FitInputs
 from dynfew.model.tuning import shipped
 from dynfew.settings import DEFAULT_BACKBONE
-from dynfew.storage import Json
 from dynfew.training.examples import Examples
 from experiments import common, sets, similarities
 

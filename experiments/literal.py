@@ -2,9 +2,9 @@
 
 import itertools
 
-from dynfew.model.heads.papers.comparators import BiAttention
-from dynfew.model.heads.papers.encoders import Relational
-from dynfew.runtime import tf
+from dynfew.base.runtime import tf
+from dynfew.model.papers.comparators import BiAttention
+from dynfew.model.papers.encoders import Relational
 
 
 def algorithm_1(encoder: Relational, examples: tf.Tensor, both_orders: bool = True) -> tf.Tensor:

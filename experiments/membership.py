@@ -8,10 +8,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from dynfew.base.storage import Json
 from dynfew.model.heads.relational import Relational
 from dynfew.model.model import open_model
 from dynfew.settings import DEFAULT_BACKBONE, DEFAULT_SHOTS
-from dynfew.storage import Json
 from dynfew.training.batcher import STRANGER, Batcher
 from dynfew.training.evaluation.benchmark import mean_and_interval
 from dynfew.training.examples import Examples, load_features

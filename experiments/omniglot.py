@@ -7,11 +7,11 @@ import dataclasses
 
 import numpy as np
 
+from dynfew.base.storage import Json
 from dynfew.features import Features
 from dynfew.model.model import Model, open_model
 from dynfew.settings import EvaluateSettings, TrainSettings
 from dynfew.sources.folders import read_classes
-from dynfew.storage import Json
 from dynfew.training.evaluation.benchmark import evaluate, mean_and_interval
 from dynfew.training.evaluation.episodes import Episode, unequal_episodes
 from dynfew.training.examples import Examples, load_features, load_pixels

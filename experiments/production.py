@@ -16,8 +16,8 @@ from typing import Any
 
 import psutil
 
+from dynfew.base.storage import Json
 from dynfew.settings import DEFAULT_BACKBONE
-from dynfew.storage import Json
 from experiments import common
 from experiments.speed import small_gallery
 

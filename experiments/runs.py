@@ -5,12 +5,12 @@ import json
 import time
 from pathlib import Path
 
-from dynfew import storage
+from dynfew.base import storage
+from dynfew.base.storage import Json
 from dynfew.errors import DynfewError
 from dynfew.model.model import open_model
 from dynfew.settings import EvaluateSettings, PretrainSettings, TrainSettings
 from dynfew.sources.folders import ImageSet
-from dynfew.storage import Json
 from dynfew.training.evaluation.benchmark import evaluate
 from dynfew.training.pretraining import pretrain
 from dynfew.training.train import train

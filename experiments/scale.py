@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
+from dynfew.base.storage import Json
 from dynfew.features import Features
 from dynfew.gallery.contents import contents_of
 from dynfew.gallery.prediction import Predictor
 from dynfew.gallery.store.changes import recording
 from dynfew.gallery.store.tables import transaction
 from dynfew.model.model import open_model
-from dynfew.storage import Json
 from experiments import common
 from experiments.timing import in_new_process, peak_megabytes, seconds
 

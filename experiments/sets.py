@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from dynfew.arrays import ranks
 from dynfew.backbones.networks.base import Backbone, pooled
 from dynfew.backbones.weights.registry import load_backbone
+from dynfew.base.arrays import ranks
+from dynfew.base.progress import progress
+from dynfew.base.runtime import fast_dtype, tf
+from dynfew.base.streams import chunks
 from dynfew.features import Features
 from dynfew.images import reading
-from dynfew.progress import progress
-from dynfew.runtime import fast_dtype, tf
 from dynfew.sources.folders import ImageSet, read_classes
-from dynfew.streams import chunks
 from dynfew.training.evaluation.episodes import Episode, unequal_episodes
 from dynfew.training.examples import Examples, load_pixels
 from experiments import common

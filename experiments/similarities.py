@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from dynfew.arrays import unit
 from dynfew.backbones.networks.base import PATCH_WIDTH
+from dynfew.base.arrays import unit
 from dynfew.features import Features
 from dynfew.model.similarity import best_matches, centre_weights, directions
 from experiments import common, sets

@@ -13,14 +13,14 @@ from pathlib import Path
 import numpy as np
 
 import dynfew
-from dynfew.arrays import ranks, unit
 from dynfew.backbones.weights.catalogue import RECORDS
+from dynfew.base.arrays import ranks, unit
+from dynfew.base.runtime import tf
+from dynfew.base.storage import Json
 from dynfew.model.fitting import fit, learner_of
 from dynfew.model.model import Model, open_model
-from dynfew.runtime import tf
 from dynfew.settings import DEFAULT_BACKBONE
 from dynfew.sources.folders import ImageSet
-from dynfew.storage import Json
 from dynfew.training.evaluation.benchmark import mean_and_interval
 from dynfew.training.examples import Examples, load_features
 from experiments import common, sets

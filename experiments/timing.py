@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from dynfew.storage import Json
+from dynfew.base.storage import Json
 
 
 def samples(work: Callable[[], object], repeats: int) -> list[float]:

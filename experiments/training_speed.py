@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from dynfew.backbones.weights.registry import load_backbone
-from dynfew.model.heads.papers.comparators import BiAttention
-from dynfew.model.heads.papers.encoders import Relational
-from dynfew.model.heads.papers.head import PaperHead
-from dynfew.runtime import tf
+from dynfew.base.runtime import tf
+from dynfew.base.storage import Json
+from dynfew.model.papers.comparators import BiAttention
+from dynfew.model.papers.encoders import Relational
+from dynfew.model.papers.head import PaperHead
 from dynfew.settings import Architecture, TrainSettings
-from dynfew.storage import Json
 from dynfew.training.episodic import EpisodicJob
 from dynfew.training.examples import Examples
 from dynfew.training.losses import episode_loss

@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from dynfew.base.storage import Json
 from dynfew.features import Features
 from dynfew.model.calibration.verdict import SURE
 from dynfew.model.exclusions import blank_images
 from dynfew.model.fitting import fit, learner_of
 from dynfew.settings import DEFAULT_BACKBONE
-from dynfew.storage import Json
 from dynfew.training.evaluation.episodes import Episode
 from dynfew.training.examples import Examples
 from experiments import common, sets, similarities, tuning

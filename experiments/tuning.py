@@ -16,10 +16,11 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from absl import flags
 
-from dynfew import storage
-from dynfew.arrays import unit
 from dynfew.backbones.networks.base import PATCH_SIDE, PATCH_WIDTH
 from dynfew.backbones.weights.catalogue import PROJECTIONS, RECORDS
+from dynfew.base import storage
+from dynfew.base.arrays import unit
+from dynfew.base.storage import Json
 from dynfew.features import Features
 from dynfew.model.calibration.folds import member_folds
 from dynfew.model.calibration.prior import COUNT_TRAITS, Priors, traits
@@ -33,7 +34,6 @@ from dynfew.model.similarity import Attention, Similarity
 from dynfew.model.tuning import GENERAL, TUNED, Tuning
 from dynfew.model.whitening import Whitening
 from dynfew.settings import DEFAULT_BACKBONE
-from dynfew.storage import Json
 from dynfew.training.examples import Examples
 from experiments import common, networks, sets, similarities
 

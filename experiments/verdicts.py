@@ -8,13 +8,13 @@ import itertools
 
 import numpy as np
 
+from dynfew.base.storage import Json
 from dynfew.model.calibration.budget import Stream
 from dynfew.model.calibration.verdict import SURE
 from dynfew.model.classifier import Answers
 from dynfew.model.fitting import fit, learner_of
 from dynfew.model.heads.base import FitInputs
 from dynfew.settings import DEFAULT_BACKBONE, DEFAULT_STRANGER_SHARE, Aims
-from dynfew.storage import Json
 from dynfew.training.evaluation.episodes import Episode
 from dynfew.training.examples import Examples
 from experiments import common, sets, tuning

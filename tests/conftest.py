@@ -8,7 +8,7 @@ import hypothesis
 import pytest
 
 import dynfew
-from dynfew.runtime import tf
+from dynfew.base.runtime import tf
 from tests.helpers import TINY, write_classes
 
 # Before anything runs, or it is too late: the distribution tests need two devices.

@@ -10,7 +10,7 @@ import numpy as np
 from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow_serving.apis import prediction_log_pb2
 
-from dynfew.runtime import tf
+from dynfew.base.runtime import tf
 from tests import cpp_worker
 
 INVALID_ARGUMENT = 3

@@ -8,7 +8,7 @@ import time
 import numpy as np
 from PIL import Image
 
-from dynfew.arrays import unit
+from dynfew.base.arrays import unit
 from dynfew.features import Features
 from dynfew.training.examples import Examples
 

@@ -10,8 +10,8 @@ from dynfew.backbones.runners.rotation import rotated
 from dynfew.backbones.spec import BackboneSpec
 from dynfew.backbones.weights import catalogue, pretrained
 from dynfew.backbones.weights.registry import load_backbone, restore_backbone, store_backbone
+from dynfew.base.runtime import tf
 from dynfew.model.tuning import shipped, tuning_of
-from dynfew.runtime import tf
 from dynfew.settings import FROM_SCRATCH
 from tests.helpers import picture
 

@@ -14,7 +14,7 @@ import pytest
 
 import dynfew
 from dynfew import DynfewError
-from dynfew.serving.batch.output import Output
+from dynfew.serving.jobs.output import Output
 from tests.helpers import command_line, picture, write_classes
 
 READERS = {

@@ -9,7 +9,8 @@ import pytest
 from scipy.optimize import minimize
 from sklearn.linear_model import Ridge
 
-from dynfew.arrays import class_means, unit
+from dynfew.base.arrays import class_means, unit
+from dynfew.base.runtime import tf
 from dynfew.features import Features
 from dynfew.model.calibration.folds import member_folds
 from dynfew.model.calibration.trials import PlattScaling
@@ -23,7 +24,6 @@ from dynfew.model.heads.ridge import KernelRidge, Landmarks
 from dynfew.model.inspection.learner import InspectionLearner, KnownDefects
 from dynfew.model.tuning import shipped
 from dynfew.model.whitening import Whitening
-from dynfew.runtime import tf
 from dynfew.settings import Aims
 from dynfew.training.evaluation.benchmark import mean_and_interval
 from experiments.measures import auroc, calibration_error

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from dynfew.backbones.weights.registry import load_backbone
-from dynfew.model.heads.papers.comparators import COMPARATORS
-from dynfew.model.heads.papers.encoders import ENCODERS
+from dynfew.base.runtime import tf
 from dynfew.model.model import Model
-from dynfew.runtime import tf
+from dynfew.model.papers.comparators import COMPARATORS
+from dynfew.model.papers.encoders import ENCODERS
 from dynfew.settings import Architecture, TrainSettings
 from dynfew.training.network import Network
 from tests.cpp_runtime import running

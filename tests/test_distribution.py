@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import dynfew
-from dynfew import storage
-from dynfew.arrays import unit
 from dynfew.backbones.weights.registry import load_backbone
-from dynfew.runtime import tf
+from dynfew.base import storage
+from dynfew.base.arrays import unit
+from dynfew.base.runtime import tf
 from dynfew.settings import TrainSettings
 from dynfew.training.distribution import choose_strategy
 from dynfew.training.episodic import EpisodicJob

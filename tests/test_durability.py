@@ -16,10 +16,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dynfew import DynfewError, Gallery, storage
+from dynfew import DynfewError, Gallery
 from dynfew.backbones.cache import FeatureCache
 from dynfew.backbones.embedder import Embedder
 from dynfew.backbones.weights.registry import load_backbone
+from dynfew.base import storage
 from dynfew.errors import muted_stderr
 from dynfew.features import Features
 from dynfew.gallery.store import tables as store
@@ -182,7 +183,7 @@ print(os.wait()[1])
 def test_a_kill_while_a_file_is_written_leaves_nothing(tmp_path):
     code = """
 import os, pathlib, sys
-from dynfew import storage
+from dynfew.base import storage
 with storage.replacing(pathlib.Path(sys.argv[1], "file")) as file:
     file.write(bytes(100_000))
     os.kill(os.getpid(), 9)

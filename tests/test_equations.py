@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 import pytest
 
-from dynfew.model.heads.papers import comparators
-from dynfew.model.heads.papers.encoders import ENCODERS
-from dynfew.runtime import tf
+from dynfew.base.runtime import tf
+from dynfew.model.papers import comparators
+from dynfew.model.papers.encoders import ENCODERS
 from dynfew.settings import Architecture, TrainSettings
 from dynfew.training.losses import episode_loss
 from experiments.literal import algorithm_1, bi_attention_with_copies

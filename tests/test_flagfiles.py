@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from dynfew import storage
+from dynfew.base import storage
 from tests.helpers import write_classes
 
 FLAGFILES = sorted((Path(__file__).parent.parent / "experiments/flags").glob("*.flags"))

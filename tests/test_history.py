@@ -15,10 +15,10 @@ from hypothesis import stateful
 from hypothesis import strategies as st
 
 from dynfew import DynfewError, Gallery
+from dynfew.base.storage import cache_dir
 from dynfew.gallery.store import changes
 from dynfew.gallery.store.tables import transaction
 from dynfew.images import reading
-from dynfew.storage import cache_dir
 from tests.conftest import CLASSES
 from tests.helpers import encode, picture, write_classes
 from tests.test_gallery import shares

@@ -8,6 +8,7 @@ import dynfew
 PACKAGE = Path(dynfew.__file__).parent
 # Each may import from itself and from those before it. Loose files are below all of them.
 LAYERS = [
+    "base",
     "images",
     "sources",
     "backbones",

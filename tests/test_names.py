@@ -8,8 +8,8 @@ import pytest
 
 import dynfew
 from dynfew import DynfewError, Gallery
-from dynfew.arrays import class_means, unit
 from dynfew.backbones.weights import catalogue
+from dynfew.base.arrays import class_means, unit
 from dynfew.model.calibration.verdict import SURE
 from dynfew.model.fitting import fit, learner_of
 from dynfew.model.model import Model, caption

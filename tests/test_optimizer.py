@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from dynfew.arrays import unit
 from dynfew.backbones.weights.registry import load_backbone
-from dynfew.layers import ConvNorm
-from dynfew.runtime import tf
+from dynfew.base.arrays import unit
+from dynfew.base.layers import ConvNorm
+from dynfew.base.runtime import tf
 from dynfew.settings import PretrainSettings, TrainSettings
 from dynfew.training.optimizer import Optimizer, learning_rate
 from tests.helpers import same_weights

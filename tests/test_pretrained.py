@@ -25,20 +25,20 @@ from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 from PIL import Image
 
 from dynfew import DynfewError, Gallery, suggest
-from dynfew.arrays import unit
 from dynfew.backbones.embedder import Embedder
 from dynfew.backbones.networks import presets
 from dynfew.backbones.runners import lite
 from dynfew.backbones.runners.interpreters import Interpreters
 from dynfew.backbones.weights import catalogue, download, pretrained
 from dynfew.backbones.weights.registry import load_backbone, restore_backbone, store_backbone
+from dynfew.base.arrays import unit
+from dynfew.base.storage import cache_dir
 from dynfew.features import Features
 from dynfew.gallery.prediction import Predictor
 from dynfew.model.duplicates import merge_duplicates
 from dynfew.model.model import open_model
-from dynfew.serving.batch.scoring import Portable, Scoring
+from dynfew.serving.jobs.scoring import Portable, Scoring
 from dynfew.sources.folders import read_classes
-from dynfew.storage import cache_dir
 from experiments.measures import auroc
 from tests.cpp_runtime import serving
 from tests.helpers import encode, picture, run_python, same_weights, write_classes

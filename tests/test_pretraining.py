@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import dynfew
-from dynfew import storage
 from dynfew.backbones.weights.registry import load_backbone
+from dynfew.base import storage
 from dynfew.settings import PretrainSettings
 from dynfew.training import pretraining
 from dynfew.training.examples import Examples

@@ -100,7 +100,7 @@ def test_a_saved_keras_model_loads_after_a_plain_import(tmp_path, imports):
 
 def test_another_keras_backend_does_no_harm(monkeypatch):
     monkeypatch.setenv("KERAS_BACKEND", "torch")
-    code = "import os; from dynfew.runtime import tf; import keras; "
+    code = "import os; from dynfew.base.runtime import tf; import keras; "
     done = run_python(code + "print(keras.backend.backend(), os.environ['KERAS_BACKEND'])")
     assert done.stdout == "tensorflow torch\n"
 
@@ -111,7 +111,7 @@ def test_pips_cusolver_is_loaded_before_tensorflow_looks_for_it(tmp_path, monkey
     (folder / "libcusolver.so.11").write_bytes(library.read_bytes())
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    code = "from dynfew.runtime import describe_devices; "
+    code = "from dynfew.base.runtime import describe_devices; "
     done = run_python(code + "print(describe_devices(), open('/proc/self/maps').read())")
     assert str(folder) in done.stdout
     assert ("no GPU can be used" in done.stderr) == done.stdout.startswith("CPU")

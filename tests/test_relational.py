@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from dynfew.backbones.weights.catalogue import RECORDS
+from dynfew.base.runtime import tf
 from dynfew.features import Features
 from dynfew.model.heads.relational import representatives
 from dynfew.model.tuning import GENERAL, shipped
-from dynfew.runtime import tf
 from dynfew.training.distortion import distorted, noise_for
 from tests.helpers import with_patches
 

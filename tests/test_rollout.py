@@ -16,8 +16,8 @@ from tensorflow_serving.config import model_server_config_pb2
 import dynfew
 from dynfew.backbones.weights.registry import load_backbone
 from dynfew.model.model import Model
-from dynfew.serving import checks, export
-from dynfew.serving.signatures import Servable
+from dynfew.serving.export import checks, saved_model
+from dynfew.serving.export.signatures import Servable
 from tests.cpp_runtime import serving
 from tests.helpers import encode, picture
 
@@ -29,7 +29,7 @@ def test_versions_published_at_once_take_the_next_numbers(tmp_path):
         (tmp_path / name).mkdir()
         (tmp_path / name / "saved_model.pb").write_text(name)
     with ThreadPoolExecutor(8) as pool:
-        published = list(pool.map(export._publish, sorted(tmp_path.glob(".partial-*"))))
+        published = list(pool.map(saved_model._publish, sorted(tmp_path.glob(".partial-*"))))
     assert sorted(int(path.name) for path in published) == list(range(10, 18))
     assert len({(path / "saved_model.pb").read_text() for path in published}) == 8
 
@@ -41,7 +41,7 @@ def test_an_export_that_disagrees_is_never_visible_to_a_server(model, tmp_path, 
         servable.backbone.blocks[-1].norm.offset.assign_add([1.0] * 16)
         checks.check(servable, *signatures_and_requests)
 
-    monkeypatch.setattr(export, "check", check)
+    monkeypatch.setattr(saved_model, "check", check)
     with pytest.raises(dynfew.DynfewError, match="disagrees with the live model"):
         dynfew.export(model, tmp_path, shots=[2])
     assert not any(tmp_path.iterdir())
@@ -49,7 +49,7 @@ def test_an_export_that_disagrees_is_never_visible_to_a_server(model, tmp_path, 
 
 def test_each_count_is_a_graph_of_its_own_over_weights_that_are_stored_once(tmp_path):
     servable = Servable(Model.of(load_backbone("conv4")))
-    path = export.export(servable, tmp_path, [2, 5, 20])
+    path = saved_model.export(servable, tmp_path, [2, 5, 20])
     weights = sum(variable.numpy().nbytes for variable in servable.variables)
     assert sum(file.stat().st_size for file in path.glob("variables/*")) < 1.05 * weights
     for count in (2, 5):
@@ -65,7 +65,7 @@ def test_a_new_class_is_in_the_next_version_and_saved_model_cli_runs_it(gallery,
     gallery.enroll([picture(9, 0), picture(9, 1)], "newcomer")
     path = gallery.export(tmp_path / "base", shots=[2])
     assert path.name == "2"
-    assert "newcomer" in json.loads((path / export.DESCRIPTION_FILE).read_text())["labels"]
+    assert "newcomer" in json.loads((path / saved_model.DESCRIPTION_FILE).read_text())["labels"]
     with serving(path) as session:
         assert session("serving_default", images=[encode(picture(9, 90))])["label"] == [b"newcomer"]
 
@@ -109,4 +109,4 @@ def test_a_base_path_keeps_its_kind_and_no_export_names_a_local_folder(model, ga
     assert [path.name for path in (tmp_path / "base").iterdir()] == ["1"]
     backbone = load_backbone("conv4", width=0.1)
     backbone.spec = dataclasses.replace(backbone.spec, source="/home/someone/presets/mine")
-    assert export._describe(Servable(Model.of(backbone)), [])["backbone"] == "mine"
+    assert saved_model._describe(Servable(Model.of(backbone)), [])["backbone"] == "mine"

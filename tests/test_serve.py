@@ -14,7 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from dynfew import DynfewError, machine
+from dynfew import DynfewError
+from dynfew.base import machine
 from dynfew.serving.http import app, live
 from tests import serving_examples
 from tests.helpers import command_line, encode, picture

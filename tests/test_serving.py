@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import dynfew
+from dynfew.base.runtime import tf
 from dynfew.features import Features
 from dynfew.images import reading
 from dynfew.model.model import open_model
-from dynfew.runtime import tf
-from dynfew.serving.decoding.pixels import decode
-from dynfew.serving.warmup import sample_request
+from dynfew.serving.export.decoding.pixels import decode
+from dynfew.serving.export.warmup import sample_request
 from tests import image_forms, serving_examples
 from tests.conftest import CLASSES
 from tests.cpp_runtime import InvalidArgumentError, meta_graph, serving

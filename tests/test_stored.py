@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import dynfew
-from dynfew import storage
 from dynfew.backbones.weights.registry import load_backbone
+from dynfew.base import storage
 from dynfew.gallery.prediction import Predictor
 from dynfew.gallery.store import schema
 from dynfew.images import reading

@@ -7,8 +7,9 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import dynfew
-from dynfew import DynfewError, storage
+from dynfew import DynfewError
 from dynfew.backbones.weights.registry import load_backbone
+from dynfew.base import storage
 from dynfew.model.model import open_model
 from dynfew.model.similarity import directions
 from dynfew.model.tuning import shipped

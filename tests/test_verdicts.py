@@ -12,7 +12,7 @@ from scipy.stats import beta
 
 import dynfew
 from dynfew import DynfewError
-from dynfew.arrays import unit
+from dynfew.base.arrays import unit
 from dynfew.features import Features
 from dynfew.model.calibration.budget import Stream
 from dynfew.model.calibration.folds import member_folds

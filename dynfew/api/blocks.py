@@ -30,7 +30,7 @@ class _Block(keras.layers.Layer):
 
     def _adopt(self, make: Callable[[], Any]) -> None:
         """Keras tracks only its own variables, so each is wrapped. The values are shared."""
-        from dynfew.runtime import tf
+        from dynfew.base.runtime import tf
 
         with tf.init_scope():
             module = make()
@@ -53,12 +53,12 @@ class RelationalEncoder(_Block):
         return super().get_config() | {"hidden": self.hidden}
 
     def build(self, shape: tuple[int, ...]) -> None:
-        from dynfew.model.heads.papers.encoders import Relational
+        from dynfew.model.papers.encoders import Relational
 
         self._adopt(lambda: Relational(shape[-1], Architecture(hidden=self.hidden), self._rng))
 
     def call(self, examples: Array, mask: Array = None) -> Array:
-        from dynfew.runtime import tf
+        from dynfew.base.runtime import tf
 
         shape, size = tf.shape(examples), examples.shape[-1]
         used = tf.ones(shape[:-1], tf.bool) if mask is None else mask
@@ -84,7 +84,7 @@ class BiAttention(_Block):
     """
 
     def build(self, queries_shape: tuple[int, ...], classes_shape: tuple[int, ...]) -> None:
-        from dynfew.model.heads.papers import comparators
+        from dynfew.model.papers import comparators
 
         shape = 1, 1, queries_shape[-1]
         self._adopt(lambda: comparators.BiAttention(shape, Architecture(), self._rng))
@@ -92,7 +92,7 @@ class BiAttention(_Block):
     def call(
         self, queries: Array, classes: Array, queries_mask: Array = None, classes_mask: Array = None
     ) -> Array:
-        from dynfew.runtime import tf
+        from dynfew.base.runtime import tf
 
         module = self._module()
         keys = module.keys(tf.reshape(classes, [-1, classes.shape[-1]]))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Unpack, overload
 from dynfew.api.networks import PathLike
 from dynfew.api.piles import require_count
 from dynfew.backbones import cache
+from dynfew.base.storage import Json, local
 from dynfew.errors import DynfewError
 from dynfew.gallery import notebook
 from dynfew.gallery.answers import Prediction, Suggestion
@@ -30,13 +31,12 @@ from dynfew.sources import inputs, listing
 from dynfew.sources.inputs import Images
 from dynfew.sources.labels import as_label
 from dynfew.sources.layout import Layout, checked
-from dynfew.storage import Json, local
 
 if TYPE_CHECKING:
     from dynfew.gallery.prediction import Predictor
     from dynfew.labelling.suggest import Pile
     from dynfew.model.model import Model
-    from dynfew.serving.batch.output import Written
+    from dynfew.serving.jobs.output import Written
 
 
 class Gallery:
@@ -164,7 +164,7 @@ class Gallery:
             return [*self.stream(images, label, top_k=top_k, exact=exact, report=report, **layout)]
         if report:
             raise DynfewError("--report does not go with --output")
-        from dynfew.serving.batch.job import run_job
+        from dynfew.serving.jobs.job import run_job
 
         asked = None if label is None else as_label(label, self.classes())
         return run_job(
@@ -189,7 +189,7 @@ class Gallery:
         if any(map(listing.is_streamed, given)):
             if report:
                 raise DynfewError("--report takes files and folders, and no list or bucket")
-            from dynfew.serving.batch.job import streamed
+            from dynfew.serving.jobs.job import streamed
 
             return streamed(self._predictor(), given, checked(layout), asked, top_k, exact)
         queries = inputs.unlabelled(given, checked(layout))
@@ -446,13 +446,13 @@ class Gallery:
         predictor, path = self._predictor(), local(output)
         parts = predictor.model, predictor.classifier
         if format == "litert":
-            from dynfew.serving.litert import export_litert
+            from dynfew.serving.export.litert import export_litert
 
             path = path if path.suffix == ".tflite" else path / f"{self.path.stem}.tflite"
             examples = self.examples(predictor.labels[0])
             return export_litert(*parts, path, self.picture(examples[0].id) if examples else None)
-        from dynfew.serving.export import export
-        from dynfew.serving.signatures import Servable
+        from dynfew.serving.export.saved_model import export
+        from dynfew.serving.export.signatures import Servable
 
         return export(Servable(*parts), path, shots)
 

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
+from dynfew.base.storage import local
 from dynfew.errors import DynfewError
 from dynfew.settings import DEFAULT_SHOTS, EvaluateSettings, PretrainSettings, TrainSettings
 from dynfew.sources.datasets.named import Dataset, read_splits
 from dynfew.sources.folders import ImageSet, read_classes
 from dynfew.sources.inputs import Images, path_of, unlabelled
 from dynfew.sources.layout import Layout, checked, taken_from
-from dynfew.storage import local
 
 if TYPE_CHECKING:
     from dynfew.training.evaluation.benchmark import Result
@@ -100,8 +100,8 @@ def export(
     if output is None or (model is None and backbone is None):
         raise DynfewError("give an output, and either a model or a backbone")
     from dynfew.model.model import open_model
-    from dynfew.serving.export import export
-    from dynfew.serving.signatures import Servable
+    from dynfew.serving.export.saved_model import export
+    from dynfew.serving.export.signatures import Servable
 
     return export(Servable(open_model(model, backbone)), local(output), shots)
 

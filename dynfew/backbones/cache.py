@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dynfew import storage
+from dynfew.base import storage
 from dynfew.features import Features
 
 # Raise this when decoding, resizing or a forward pass changes its results.

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from PIL import Image
 
-from dynfew import machine
 from dynfew.backbones.cache import FeatureCache
 from dynfew.backbones.runners.choice import WORTH_A_GPU, Runner, choose_runner, has_working_gpu
 from dynfew.backbones.spec import BackboneSpec
+from dynfew.base import machine
+from dynfew.base.progress import progress
+from dynfew.base.streams import chunks, map_ahead
 from dynfew.features import Features
 from dynfew.images import decoding, reading
-from dynfew.progress import progress
-from dynfew.streams import chunks, map_ahead
 
 if TYPE_CHECKING:
     from dynfew.backbones.networks.base import Backbone

@@ -1,6 +1,6 @@
 """For small defects, an image is seen whole and then quarter by quarter, at twice the size."""
 
-from dynfew.arrays import namespace
+from dynfew.base.arrays import namespace
 from dynfew.features import Array, Features
 
 VIEWS = 5

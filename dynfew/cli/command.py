@@ -12,8 +12,8 @@ from typing import NoReturn
 from absl import app, flags
 from tqdm import tqdm
 
+from dynfew.base.escaping import printable
 from dynfew.errors import DynfewError, log
-from dynfew.escaping import printable
 
 _PATH_FLAGS = {
     *("backbone", "data", "data_dir", "gallery", "image_root", "model", "output", "report"),

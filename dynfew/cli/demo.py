@@ -70,7 +70,7 @@ def _plot(results: Sequence["Result"], path: Path) -> None:
 
 
 def _ask(exported: Path, data: Path) -> None:
-    from dynfew.runtime import tf
+    from dynfew.base.runtime import tf
 
     model = tf.saved_model.load(str(exported))
     classes = {label: paths for label, paths in read_classes(data).items() if len(paths) > 5}

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 import dynfew
+from dynfew.base.storage import Json
 from dynfew.cli import options
 from dynfew.cli.command import Command
 from dynfew.cli.output import percent, print_json, print_table
 from dynfew.settings import EvaluateSettings
-from dynfew.storage import Json
 
 if TYPE_CHECKING:
     from dynfew.training.evaluation.benchmark import Result

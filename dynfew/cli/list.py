@@ -9,11 +9,11 @@ from typing import Any
 from absl import flags
 
 import dynfew
+from dynfew.base.escaping import printable
+from dynfew.base.storage import Json
 from dynfew.cli import options
 from dynfew.cli.command import Command
 from dynfew.cli.output import print_json, print_table
-from dynfew.escaping import printable
-from dynfew.storage import Json
 
 
 def define(values: flags.FlagValues) -> None:

@@ -6,7 +6,7 @@ import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 
-from dynfew.escaping import as_cell, printable
+from dynfew.base.escaping import as_cell, printable
 
 
 def csv_printer(header: Sequence[str]) -> Callable[[Sequence[object]], object]:

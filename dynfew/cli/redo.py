@@ -6,9 +6,9 @@ Makes the change again that the last `dynfew undo` took back.
 from absl import flags
 
 import dynfew
+from dynfew.base.escaping import printable
 from dynfew.cli import options
 from dynfew.cli.command import Command
-from dynfew.escaping import printable
 
 
 def define(values: flags.FlagValues) -> None:

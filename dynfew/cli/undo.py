@@ -7,9 +7,9 @@ Takes back the last change that `dynfew history` lists. Run it again for the one
 from absl import flags
 
 import dynfew
+from dynfew.base.escaping import printable
 from dynfew.cli import options
 from dynfew.cli.command import Command
-from dynfew.escaping import printable
 
 
 def define(values: flags.FlagValues) -> None:

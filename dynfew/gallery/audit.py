@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dynfew.base.storage import Json
 from dynfew.errors import DynfewError, log
 from dynfew.gallery.budget import budget
 from dynfew.gallery.contents import NO_TRIALS, Contents
@@ -26,7 +27,6 @@ from dynfew.sources.inspection import Part, parts_in
 from dynfew.sources.label_files.columns import is_manifest
 from dynfew.sources.labels import as_text
 from dynfew.sources.layout import Layout
-from dynfew.storage import Json
 
 _CONFIDENCES = (0.0, 0.5, 0.8, 0.9, 0.95, 0.99)
 _MOST_STRANGERS = 2000

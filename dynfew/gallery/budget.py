@@ -1,9 +1,9 @@
 """Whether a gallery keeps to its error budget: the figures, and the same in words."""
 
+from dynfew.base.storage import Json
 from dynfew.model.calibration.budget import Stream
 from dynfew.model.classifier import Classifier
 from dynfew.settings import Aims
-from dynfew.storage import Json
 
 
 def budget(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dynfew.arrays import unit
+from dynfew.base.arrays import unit
 from dynfew.errors import DynfewError
 from dynfew.features import Features
 from dynfew.gallery.answers import Neighbour

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dynfew.base.storage import Json
 from dynfew.gallery.answers import Prediction
 from dynfew.sources.inspection import Part
 from dynfew.sources.masks import marked
-from dynfew.storage import Json
 
 _GOOD_PASSED = 0.95
 

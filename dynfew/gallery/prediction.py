@@ -12,6 +12,7 @@ import numpy as np
 
 from dynfew.backbones.embedder import Embedded
 from dynfew.backbones.spec import hash_weights
+from dynfew.base.streams import chunks
 from dynfew.errors import DynfewError
 from dynfew.features import Features
 from dynfew.gallery.answers import Candidate, Prediction
@@ -23,7 +24,6 @@ from dynfew.model.classifier import EDITION, Answers
 from dynfew.model.fitting import from_bytes
 from dynfew.model.model import Model
 from dynfew.sources.inputs import path_of
-from dynfew.streams import chunks
 
 # NumPy's threads spin after scoring, and would take a core from the backbone's next image.
 _EMBEDDED_IN_A_ROW = 16

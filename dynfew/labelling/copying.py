@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from dynfew import storage
+from dynfew.base import storage
 from dynfew.images import reading
 
 _PIECE_BYTES = 1 << 20

@@ -6,9 +6,9 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from dynfew import storage
+from dynfew.base import storage
+from dynfew.base.escaping import as_cell, from_cell
 from dynfew.errors import DynfewError, log, some
-from dynfew.escaping import as_cell, from_cell
 from dynfew.gallery.contents import stored_model
 from dynfew.gallery.store import history
 from dynfew.gallery.store.handing_on import write_private_copy

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynfew.arrays import unit
+from dynfew.base.arrays import unit
 from dynfew.features import Features
 from dynfew.model.classifier import Answers
 from dynfew.model.duplicates import bursts

@@ -11,14 +11,14 @@ import itertools
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from dynfew import storage
+from dynfew.base import storage
+from dynfew.base.storage import Json
 from dynfew.errors import DynfewError
 from dynfew.gallery.answers import Candidate, Prediction
 from dynfew.gallery.prediction import Predictor
 from dynfew.gallery.store.tables import Store, transaction
 from dynfew.images import reading
 from dynfew.images.thumbnails import thumbnail
-from dynfew.storage import Json
 
 _SIDE, _PART_SIDE = 128, 448
 _CLASSES_SHOWN = 3

@@ -6,8 +6,8 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from dynfew import storage
-from dynfew.arrays import namespace, softmax
+from dynfew.base import storage
+from dynfew.base.arrays import namespace, softmax
 from dynfew.features import Array, Features
 from dynfew.model.calibration.trials import PlattScaling
 from dynfew.model.calibration.verdict import VERDICTS, Confidence

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dynfew.arrays import class_means, unit
+from dynfew.base.arrays import class_means, unit
 from dynfew.features import Features
 from dynfew.model.similarity import directions, distance_between_classes
 

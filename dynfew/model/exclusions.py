@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynfew.arrays import namespace, products, unit
+from dynfew.base.arrays import namespace, products, unit
 from dynfew.features import Array
 
 EXCLUDED = -100.0  # a membership that is far below any other

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dynfew import storage
+from dynfew.base import storage
 from dynfew.features import Features
 from dynfew.model.classifier import EDITION, Classifier
 from dynfew.model.heads.base import FitInputs, Learner

@@ -4,8 +4,8 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from dynfew.base.runtime import tf
 from dynfew.errors import DynfewError
-from dynfew.runtime import tf
 
 LARGEST_STATIC_COUNT = 32
 

@@ -9,11 +9,11 @@ import dataclasses
 
 import numpy as np
 
-from dynfew import storage
 from dynfew.backbones.spec import BackboneSpec
+from dynfew.base import storage
+from dynfew.base.storage import Arrays, Json
 from dynfew.model.similarity import centre_weights
 from dynfew.model.tuning import tuning_of
-from dynfew.storage import Arrays, Json
 
 # These formats chose a backbone's projection by its kind and its width.
 _PROJECTIONS = {"SigLIP2": "siglip2_base", "ResNetBackbone": "resnet50"}

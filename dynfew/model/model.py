@@ -14,10 +14,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dynfew import storage
 from dynfew.backbones.embedder import Embedder, Unloaded
 from dynfew.backbones.spec import BackboneSpec, hash_weights
 from dynfew.backbones.weights import catalogue
+from dynfew.base import storage
+from dynfew.base.storage import Arrays
 from dynfew.errors import DynfewError
 from dynfew.features import Features
 from dynfew.model import migrations
@@ -26,11 +27,10 @@ from dynfew.model.heads.base import FitInputs
 from dynfew.model.heads.relational import Verifier
 from dynfew.model.tuning import Tuning, ridge_for, shipped, tuning_of
 from dynfew.settings import DEFAULT_BACKBONE, FROM_SCRATCH, Architecture
-from dynfew.storage import Arrays
 
 if TYPE_CHECKING:
     from dynfew.backbones.networks.base import Backbone
-    from dynfew.model.heads.papers.head import PaperHead
+    from dynfew.model.papers.head import PaperHead
 
 MODEL_FILE = "model.npz"
 
@@ -130,7 +130,7 @@ class Model:
         """None for dynfew's own head."""
         if self.architecture.residual:
             return None
-        from dynfew.model.heads.papers.head import PaperHead
+        from dynfew.model.papers.head import PaperHead
 
         head = PaperHead(self.backbone().feature_shape, self.architecture)
         head.set_weights(self.head_weights)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynfew.arrays import class_means, dense, namespace, outer_sizes, products, unit
+from dynfew.base.arrays import class_means, dense, namespace, outer_sizes, products, unit
 from dynfew.features import Array, Features
 from dynfew.model.whitening import Whitening
 

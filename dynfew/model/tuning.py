@@ -4,9 +4,9 @@ import functools
 from pathlib import Path
 from typing import NamedTuple
 
-from dynfew import storage
 from dynfew.backbones.spec import BackboneSpec
 from dynfew.backbones.weights.catalogue import RECORDS
+from dynfew.base import storage
 from dynfew.features import Array
 from dynfew.model.calibration.prior import Priors
 from dynfew.model.heads.background import Background

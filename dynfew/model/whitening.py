@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynfew.arrays import class_means, dense, namespace, unit
+from dynfew.base.arrays import class_means, dense, namespace, unit
 from dynfew.features import Array
 
 MOST_DIRECTIONS = 256

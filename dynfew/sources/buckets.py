@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from dynfew.base.escaping import printable
 from dynfew.errors import DynfewError, needing_extra
-from dynfew.escaping import printable
 from dynfew.images.reading import MAX_FILE_BYTES, SUFFIXES, UnreadableImageError
 from dynfew.sources.walking import is_hidden
 

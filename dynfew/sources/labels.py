@@ -7,8 +7,8 @@ import unicodedata
 from collections.abc import Collection, Iterable
 from urllib.parse import unquote
 
+from dynfew.base.escaping import printable
 from dynfew.errors import DynfewError
-from dynfew.escaping import printable
 
 _END_PUNCTUATION = " .,;:!?。、"
 

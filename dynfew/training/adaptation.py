@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dynfew.arrays import unit
+from dynfew.base.arrays import unit
 from dynfew.model.heads.relational import Verifier
 from dynfew.model.similarity import Similarity, directions
 from dynfew.model.whitening import Whitening

@@ -7,7 +7,7 @@ copy for a tight class, and have no answer for a photo of something else entirel
 
 import numpy as np
 
-from dynfew.runtime import tf
+from dynfew.base.runtime import tf
 
 # Each pair below is for the vectors' distance, and then for the patches'.
 # All distances of a task are multiplied by exp(spread · noise).

@@ -5,8 +5,8 @@ import functools
 import os
 from collections.abc import Callable, Iterator
 
+from dynfew.base.runtime import tf
 from dynfew.errors import DynfewError
-from dynfew.runtime import tf
 from dynfew.training.optimizer import Optimizer
 
 

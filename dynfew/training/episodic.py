@@ -5,16 +5,16 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from dynfew.backbones.embedder import Embedder
+from dynfew.base.runtime import tf
+from dynfew.base.storage import Arrays
 from dynfew.features import Features
 from dynfew.model.graph_cache import GraphCache
 from dynfew.model.heads.base import FitInputs
-from dynfew.model.heads.papers.head import PaperHead
 from dynfew.model.heads.relational import MOST_EXAMPLES
 from dynfew.model.migrations import upgraded_checkpoint
+from dynfew.model.papers.head import PaperHead
 from dynfew.model.tuning import ridge_for, shipped
-from dynfew.runtime import tf
 from dynfew.settings import TrainSettings
-from dynfew.storage import Arrays
 from dynfew.training import adaptation, distribution, loop
 from dynfew.training.batcher import Batcher
 from dynfew.training.distortion import noise_for

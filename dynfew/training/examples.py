@@ -6,15 +6,15 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from dynfew import machine
 from dynfew.backbones.embedder import Embedder
+from dynfew.base import machine
+from dynfew.base.progress import progress
+from dynfew.base.streams import chunks, map_ahead
 from dynfew.errors import DynfewError, log, some
 from dynfew.features import Features
 from dynfew.images import decoding, reading
-from dynfew.progress import progress
 from dynfew.sources.folders import ImageSet
 from dynfew.sources.labels import as_text
-from dynfew.streams import chunks, map_ahead
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
+from dynfew.base.layers import BatchNorm, Module
+from dynfew.base.progress import progress
+from dynfew.base.runtime import tf
+from dynfew.base.storage import Arrays
 from dynfew.errors import DynfewError, log
-from dynfew.layers import BatchNorm, Module
-from dynfew.progress import progress
-from dynfew.runtime import tf
 from dynfew.settings import RunSettings
-from dynfew.storage import Arrays
 from dynfew.training import distribution
 from dynfew.training.optimizer import Optimizer, learning_rate
 from dynfew.training.workdir import Workdir

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from dynfew.arrays import products, unit
+from dynfew.base.arrays import products, unit
+from dynfew.base.runtime import tf
 from dynfew.model.heads.relational import Relational
-from dynfew.runtime import tf
 from dynfew.settings import TrainSettings
 from dynfew.training.distortion import as_in_a_gallery, distorted
 

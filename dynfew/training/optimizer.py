@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable
 
-from dynfew.layers import Module
-from dynfew.runtime import tf
+from dynfew.base.layers import Module
+from dynfew.base.runtime import tf
 from dynfew.settings import RunSettings
 
 _MOMENTUM = 0.9

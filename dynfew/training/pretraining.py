@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from dynfew import storage
 from dynfew.backbones.embedder import Embedder
 from dynfew.backbones.weights.registry import BACKBONE_FILE, load_backbone, store_backbone
+from dynfew.base import storage
+from dynfew.base.layers import Dense, Module
+from dynfew.base.runtime import describe_devices, tf
 from dynfew.errors import DynfewError, log
-from dynfew.layers import Dense, Module
-from dynfew.runtime import describe_devices, tf
 from dynfew.settings import FROM_SCRATCH, PretrainSettings
 from dynfew.sources.folders import ImageSet
 from dynfew.training import distribution, loop

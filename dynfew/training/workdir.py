@@ -10,12 +10,12 @@ from pathlib import Path
 
 import filelock
 
-from dynfew import storage
+from dynfew.base import storage
+from dynfew.base.storage import Arrays, Json
 from dynfew.errors import DynfewError
 from dynfew.images import reading
 from dynfew.settings import RunSettings
 from dynfew.sources.folders import ImageSet
-from dynfew.storage import Arrays, Json
 
 _VERSION = 2
 _SETTINGS = "settings.json"

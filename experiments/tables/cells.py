@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import SupportsFloat
 
-from dynfew.storage import Json
+from dynfew.base.storage import Json
 
 # A header, then rows.
 Table = Iterable[Sequence[object]]

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from dynfew.base.storage import Json
 from dynfew.settings import DEFAULT_BACKBONE
-from dynfew.storage import Json
 from experiments.tables.cells import (
     BACKBONES,
     HARD,

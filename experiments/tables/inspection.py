@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dynfew.storage import Json
+from dynfew.base.storage import Json
 from experiments.tables.cells import Maker, Table, recorded, share, with_mean
 
 _COLUMNS = {

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.figure import Figure
 
-from dynfew.storage import Json
+from dynfew.base.storage import Json
 from experiments.tables.cells import Maker, Table, percent
 
 SETS = {"miniimagenet": "miniImageNet", "fc100": "FC100"}

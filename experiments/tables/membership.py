@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dynfew.storage import Json
+from dynfew.base.storage import Json
 from experiments.tables.cells import HARD, Maker, Table, pair, share
 
 _BESIDE = "The rule of 0.2", "The network", "Without pairs"

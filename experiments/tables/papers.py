@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Mapping, Sequence
 
-from dynfew.storage import Json
+from dynfew.base.storage import Json
 from experiments.tables.cells import Maker, Table, percent
 
 # At 2, 3, 4 and 5 shots.

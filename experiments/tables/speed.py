@@ -1,6 +1,6 @@
 """Speed and memory."""
 
-from dynfew.storage import Json
+from dynfew.base.storage import Json
 from experiments.tables.cells import BACKBONES, Maker, Table, change
 from experiments.tables.galleries import mean_of
 

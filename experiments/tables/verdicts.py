@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dynfew.storage import Json
+from dynfew.base.storage import Json
 from experiments.tables.cells import HARD, Maker, Table, pair, recorded, share
 
 _COUNTS = {"1": "1 example", "3": "1 to 3", "10": "1 to 10"}

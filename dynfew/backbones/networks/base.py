@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynfew.arrays import unit
 from dynfew.backbones import tiles
 from dynfew.backbones.spec import BackboneSpec, hash_weights
 from dynfew.backbones.weights import catalogue
+from dynfew.base.arrays import unit
+from dynfew.base.layers import Module
+from dynfew.base.runtime import tf
 from dynfew.features import Features
-from dynfew.layers import Module
-from dynfew.runtime import tf
 
 PATCH_SIDE = 7
 PATCH_WIDTH = 192

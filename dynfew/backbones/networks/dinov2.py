@@ -9,8 +9,8 @@ from dynfew.backbones.networks.transformer import HEAD_WIDTH
 from dynfew.backbones.spec import BackboneSpec
 from dynfew.backbones.weights import download
 from dynfew.backbones.weights.catalogue import Record
-from dynfew.runtime import tf
-from dynfew.storage import Arrays
+from dynfew.base.runtime import tf
+from dynfew.base.storage import Arrays
 
 # Of the published tensors. The record's own hash is of KerasHub's form of them.
 _CHECKPOINT_HASH = "b1820a25d8ef5e4c63a42f8f534586d6"

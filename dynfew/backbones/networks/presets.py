@@ -9,8 +9,8 @@ import numpy as np
 
 from dynfew.backbones.networks.base import Backbone, Maps
 from dynfew.backbones.spec import BackboneSpec, hash_weights
+from dynfew.base.runtime import tf
 from dynfew.errors import DynfewError, needing_extra
-from dynfew.runtime import tf
 
 # DINOv2 is published for 518 pixels, at seven times the cost.
 _DINOV2_SIZE = 224

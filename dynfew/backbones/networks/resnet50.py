@@ -7,8 +7,8 @@ import numpy as np
 from dynfew.backbones.networks.base import Backbone, Maps
 from dynfew.backbones.spec import BackboneSpec
 from dynfew.backbones.weights.catalogue import RECORDS
-from dynfew.runtime import tf
-from dynfew.storage import Arrays
+from dynfew.base.runtime import tf
+from dynfew.base.storage import Arrays
 
 _BLOCKS = [3, 4, 6, 3]
 

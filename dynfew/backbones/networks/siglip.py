@@ -10,8 +10,8 @@ from dynfew.backbones.networks.transformer import HEAD_WIDTH
 from dynfew.backbones.spec import BackboneSpec
 from dynfew.backbones.weights import download
 from dynfew.backbones.weights.catalogue import Record
-from dynfew.runtime import tf
-from dynfew.storage import Arrays
+from dynfew.base.runtime import tf
+from dynfew.base.storage import Arrays
 
 
 def load(record: Record, image_size: int | None) -> tuple[BackboneSpec, Arrays]:

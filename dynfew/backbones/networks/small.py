@@ -6,8 +6,8 @@ import numpy as np
 
 from dynfew.backbones.networks.base import Backbone, Maps
 from dynfew.backbones.spec import BackboneSpec
-from dynfew.layers import ConvNorm, Dense, Module, halve
-from dynfew.runtime import tf
+from dynfew.base.layers import ConvNorm, Dense, Module, halve
+from dynfew.base.runtime import tf
 
 
 def _stages(spec: BackboneSpec, *widths: int) -> list[tuple[int, int]]:

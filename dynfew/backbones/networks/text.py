@@ -5,17 +5,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dynfew import storage
-from dynfew.arrays import unit
 from dynfew.backbones.networks import siglip
 from dynfew.backbones.networks.transformer import Blocks, standardise
 from dynfew.backbones.weights.catalogue import Record
 from dynfew.backbones.weights.pretrained import explained
+from dynfew.base import storage
+from dynfew.base.arrays import unit
+from dynfew.base.progress import progress
+from dynfew.base.runtime import tf
+from dynfew.base.storage import Arrays
+from dynfew.base.streams import chunks
 from dynfew.errors import DynfewError, log
-from dynfew.progress import progress
-from dynfew.runtime import tf
-from dynfew.storage import Arrays
-from dynfew.streams import chunks
 
 _BATCH = 16
 

@@ -7,8 +7,8 @@ Tokens stay [B · length, width], because one plain matrix product beats a batch
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from dynfew.base.runtime import tf
 from dynfew.features import Array
-from dynfew.runtime import tf
 
 HEAD_WIDTH = 64
 

@@ -8,8 +8,8 @@ from dynfew.backbones.networks.base import Backbone, Maps
 from dynfew.backbones.networks.transformer import Blocks, by_head, standardise
 from dynfew.backbones.spec import BackboneSpec
 from dynfew.backbones.weights import catalogue
-from dynfew.runtime import tf
-from dynfew.storage import Arrays
+from dynfew.base.runtime import tf
+from dynfew.base.storage import Arrays
 
 
 class ViT(Backbone):

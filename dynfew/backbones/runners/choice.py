@@ -63,13 +63,13 @@ def has_working_gpu() -> bool:
     from_pip = importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.cudnn")
     if not (from_pip or ctypes.util.find_library("cudnn")):
         return False
-    from dynfew.runtime import tf
+    from dynfew.base.runtime import tf
 
     return bool(tf.config.list_physical_devices("GPU"))
 
 
 def _in_tensorflow(backbone: "Backbone", exact: bool, tiles: bool) -> Runner:
-    from dynfew.runtime import fast_dtype, full_precision, tf
+    from dynfew.base.runtime import fast_dtype, full_precision, tf
 
     size = backbone.spec.image_size * (2 if tiles else 1)
     dtype = fast_dtype() if backbone.has_fast_path and not exact else tf.float32

@@ -9,15 +9,15 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from dynfew import storage
-from dynfew.arrays import unit
 from dynfew.backbones.networks.base import Backbone, pooled
 from dynfew.backbones.networks.vit import ViT
 from dynfew.backbones.runners.lite import write_checked
 from dynfew.backbones.runners.rotation import rotated
 from dynfew.backbones.weights.registry import restore_backbone
+from dynfew.base import storage
+from dynfew.base.arrays import unit
+from dynfew.base.runtime import tf
 from dynfew.errors import muted_stderr
-from dynfew.runtime import tf
 
 
 def for_8_bits(backbone: Backbone) -> ViT:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from dynfew import machine
 from dynfew.backbones import tiles
+from dynfew.base import machine
 from dynfew.errors import muted_stderr
 from dynfew.features import Features
 

@@ -12,10 +12,10 @@ import threading
 import zlib
 from pathlib import Path
 
-from dynfew import storage
 from dynfew.backbones.spec import BackboneSpec
+from dynfew.base import storage
+from dynfew.base.progress import progress
 from dynfew.errors import log
-from dynfew.progress import progress
 
 # Raise this when a forward pass or the conversion changes.
 _EDITION = 3

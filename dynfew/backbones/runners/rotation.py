@@ -7,7 +7,7 @@ no levels. A rotation spreads them over all channels (Ashkboos et al. 2024).
 import numpy as np
 
 from dynfew.backbones.networks.transformer import HEAD_WIDTH
-from dynfew.storage import Arrays
+from dynfew.base.storage import Arrays
 
 _READERS = ("query.kernel", "key.kernel", "value.kernel", "expand.kernel")
 _WRITERS = ("mix.kernel", "mix.bias", "reduce.kernel", "reduce.bias", "patch", "position", "token")

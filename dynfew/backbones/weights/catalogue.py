@@ -8,8 +8,8 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
-from dynfew import storage
 from dynfew.backbones.spec import BackboneSpec, hash_weights
+from dynfew.base import storage
 from dynfew.errors import DynfewError
 
 PROJECTIONS = Path(__file__).with_name("projections")

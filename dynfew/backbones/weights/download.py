@@ -11,11 +11,11 @@ from typing import IO
 import filelock
 import numpy as np
 
-from dynfew import storage
 from dynfew.backbones.spec import hash_weights
 from dynfew.backbones.weights.catalogue import Record
-from dynfew.progress import progress
-from dynfew.storage import Arrays, Json
+from dynfew.base import storage
+from dynfew.base.progress import progress
+from dynfew.base.storage import Arrays, Json
 
 _FILE = "model.safetensors"
 _PIECE = 1 << 20

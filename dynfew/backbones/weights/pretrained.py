@@ -5,14 +5,14 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from dynfew import storage
 from dynfew.backbones.networks import dinov2, presets, resnet50, siglip
 from dynfew.backbones.networks.base import Backbone
 from dynfew.backbones.networks.vit import ViT
 from dynfew.backbones.spec import BackboneSpec
 from dynfew.backbones.weights import catalogue
+from dynfew.base import storage
+from dynfew.base.storage import Arrays
 from dynfew.errors import DynfewError, log
-from dynfew.storage import Arrays
 
 # The architectures that are written here in plain ops, by `BackboneSpec.kind`.
 LEAN: dict[str, Callable[[BackboneSpec, Arrays], Backbone]] = {

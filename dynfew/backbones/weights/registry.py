@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from dynfew import storage
 from dynfew.backbones.networks.base import Backbone
 from dynfew.backbones.networks.small import Conv4, MnistCnn, ResNet12
 from dynfew.backbones.spec import BackboneSpec
 from dynfew.backbones.weights import catalogue, pretrained
+from dynfew.base import storage
+from dynfew.base.storage import Arrays, Json
 from dynfew.errors import DynfewError
-from dynfew.storage import Arrays, Json
 
 BACKBONE_FILE = "backbone.npz"
 

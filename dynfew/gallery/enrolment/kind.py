@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from dynfew.arrays import unit
 from dynfew.backbones.weights.catalogue import RECORDS
+from dynfew.base.arrays import unit
 from dynfew.errors import DynfewError, some
 from dynfew.gallery.store.classes import CLASSIFIER, INSPECTION
 from dynfew.gallery.store.records import STRANGERS, UNLABELLED

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from dynfew import storage
+from dynfew.base import storage
 from dynfew.errors import DynfewError, log
 from dynfew.gallery.store import schema
 

@@ -6,7 +6,7 @@ import sqlite3
 import tempfile
 from pathlib import Path
 
-from dynfew import storage
+from dynfew.base import storage
 from dynfew.errors import DynfewError
 from dynfew.gallery.store.changes import settle
 from dynfew.gallery.store.database import NEEDS_VACUUM

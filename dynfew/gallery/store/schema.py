@@ -6,7 +6,7 @@ Never change what a released migration produces: add another.
 
 import sqlite3
 
-from dynfew import storage
+from dynfew.base import storage
 
 APPLICATION_ID = int.from_bytes(b"dynf")
 DROPPED_APPLICATION_ID = int.from_bytes(b"dynd")

@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection
 from pathlib import Path
 
-from dynfew import storage
+from dynfew.base import storage
 from dynfew.errors import DynfewError
 
 _VERSION = 1

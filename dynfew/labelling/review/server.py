@@ -14,10 +14,10 @@ from werkzeug.exceptions import HTTPException
 from werkzeug.serving import make_server
 
 import dynfew
+from dynfew.base.storage import python_parser
 from dynfew.labelling.review.findings import Json
 from dynfew.labelling.review.session import Session, Step
 from dynfew.labelling.review.state import Looking, State
-from dynfew.storage import python_parser
 
 _HOST = "127.0.0.1"
 _MOST_UPLOAD_BYTES = 100_000_000

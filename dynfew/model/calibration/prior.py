@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynfew.arrays import namespace
+from dynfew.base.arrays import namespace
 from dynfew.features import Array
 
 # The range of each trait over those galleries. A prior is not trusted beyond it.

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynfew.arrays import sigmoid
+from dynfew.base.arrays import sigmoid
 from dynfew.features import Array
 
 _RIVALS = 100

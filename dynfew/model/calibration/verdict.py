@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynfew.arrays import namespace
+from dynfew.base.arrays import namespace
 from dynfew.features import Array
 from dynfew.model.calibration.trials import PlattScaling
 from dynfew.settings import Aims

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynfew.arrays import namespace, products
+from dynfew.base.arrays import namespace, products
 from dynfew.features import Array
 from dynfew.model.exclusions import EXCLUDED
 from dynfew.model.heads.ridge import KernelFeatures

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
-from dynfew.arrays import unit
+from dynfew.base.arrays import unit
 from dynfew.features import Array, Features
 from dynfew.model.calibration.prior import Priors
 from dynfew.model.duplicates import merge_duplicates

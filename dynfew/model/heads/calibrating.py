@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from dynfew.arrays import softmax
+from dynfew.base.arrays import softmax
 from dynfew.model.calibration.distribution import ScoreDistribution
 from dynfew.model.calibration.folds import member_folds, other_classes, stranger_folds
 from dynfew.model.calibration.prior import Expected

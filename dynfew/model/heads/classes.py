@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dynfew.arrays import namespace, pick, products, ranks, unit
+from dynfew.base.arrays import namespace, pick, products, ranks, unit
 from dynfew.features import Array, Features
 from dynfew.model.calibration.folds import member_folds, other_classes
 from dynfew.model.calibration.prior import Expected

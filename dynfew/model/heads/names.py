@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynfew.arrays import class_means, namespace, products
+from dynfew.base.arrays import class_means, namespace, products
 from dynfew.features import Array
 
 # A name's part in a score is this, times its excess, times fit² / √spread, over a class's count.

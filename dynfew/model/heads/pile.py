@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dynfew.arrays import ranks
+from dynfew.base.arrays import ranks
 from dynfew.model.heads.ridge import KernelRidge
 
 MOST_PILE = 1000

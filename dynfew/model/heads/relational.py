@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynfew.arrays import dense, namespace, outer_sizes, pick, products
+from dynfew.base.arrays import dense, namespace, outer_sizes, pick, products
 from dynfew.features import Array, Features
 from dynfew.model.similarity import Similarity
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from dynfew.arrays import class_means, in_pieces, namespace, outer_sizes, products, unit
+from dynfew.base.arrays import class_means, in_pieces, namespace, outer_sizes, products, unit
 from dynfew.features import Array, Features
 from dynfew.model.similarity import Similarity
 

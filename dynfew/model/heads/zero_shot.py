@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynfew.arrays import namespace, pick, products, unit
+from dynfew.base.arrays import namespace, pick, products, unit
 from dynfew.features import Array, Features
 from dynfew.model.calibration.prior import Expected
 from dynfew.model.classifier import Classifier

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dynfew.arrays import namespace, sigmoid
+from dynfew.base.arrays import namespace, sigmoid
 from dynfew.features import Array, Features
 from dynfew.model.classifier import Answers, Classifier
 from dynfew.model.inspection.head import Inspected, InspectionHead

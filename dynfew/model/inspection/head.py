@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynfew.arrays import in_pieces, namespace, products, sigmoid, unit
 from dynfew.backbones.tiles import VIEWS
+from dynfew.base.arrays import in_pieces, namespace, products, sigmoid, unit
 from dynfew.features import Array, Features
 from dynfew.model.similarity import directions
 

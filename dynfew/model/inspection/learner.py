@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynfew.arrays import ranks, unit
 from dynfew.backbones.tiles import VIEWS
+from dynfew.base.arrays import ranks, unit
 from dynfew.features import Features
 from dynfew.images.reading import Box
 from dynfew.model.calibration.folds import member_folds

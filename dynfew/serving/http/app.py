@@ -14,11 +14,11 @@ import prometheus_client as prometheus
 from werkzeug.exceptions import HTTPException
 from werkzeug.formparser import parse_form_data
 
+from dynfew.base.storage import Json
 from dynfew.errors import DynfewError
 from dynfew.images.decoding import format_of
 from dynfew.serving.http import wire
 from dynfew.serving.http.live import LiveGallery, Version
-from dynfew.storage import Json
 
 NAME = "dynfew"
 LOOPBACK = ("localhost", "127.0.0.1", "::1")

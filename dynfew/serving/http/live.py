@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from dynfew.backbones.embedder import Embedded
+from dynfew.base.storage import Arrays
 from dynfew.errors import DynfewError, log
 from dynfew.features import Features
 from dynfew.gallery.prediction import Predictor
 from dynfew.gallery.store.tables import transaction
 from dynfew.sources.labels import as_label
-from dynfew.storage import Arrays
 
 TOP = 5
 _POLL_SECONDS = 0.25

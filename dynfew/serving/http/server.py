@@ -14,10 +14,10 @@ from threadpoolctl import threadpool_limits
 from waitress import wasyncore
 from waitress.server import create_server
 
+from dynfew.base.storage import python_parser
 from dynfew.errors import DynfewError
 from dynfew.serving.http.app import LOOPBACK, MOST_BYTES, MOST_REQUESTS, make_app
 from dynfew.serving.http.live import LiveGallery
-from dynfew.storage import python_parser
 
 _SHORTEST_TOKEN = 16
 _DRAIN_SECONDS = 25

@@ -4,8 +4,8 @@ import base64
 import binascii
 from typing import Any
 
+from dynfew.base.storage import Arrays, Json
 from dynfew.errors import DynfewError
-from dynfew.storage import Arrays, Json
 
 INPUTS = {"serving_default": ["images"], "verify": ["images", "label"], "embed": ["images"]}
 _TYPES = {"O": "DT_STRING", "b": "DT_BOOL", "f": "DT_FLOAT"}

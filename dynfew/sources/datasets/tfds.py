@@ -11,7 +11,7 @@ from dynfew.sources.folders import ImageSet
 
 def read_tfds(name: str, data_dir: Path | None, rename: Callable[[str], str] = str) -> ImageSet:
     """All splits merged: TFDS divides a set by image, and few-shot work by class."""
-    from dynfew.runtime import tf  # isort: skip
+    from dynfew.base.runtime import tf  # isort: skip
     import tensorflow_datasets as tfds
 
     try:

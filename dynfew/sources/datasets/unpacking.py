@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote
 
 import numpy as np
 
-from dynfew import storage
+from dynfew.base import storage
 from dynfew.errors import DynfewError, log
 from dynfew.images import reading
 from dynfew.sources.folders import ImageSet

@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from dynfew.escaping import from_cell
+from dynfew.base.escaping import from_cell
 from dynfew.images.reading import SUFFIXES
 
 # A line's number, and its cells in the order of the header.

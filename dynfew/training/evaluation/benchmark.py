@@ -4,9 +4,9 @@ import dataclasses
 
 import numpy as np
 
+from dynfew.base.progress import progress
 from dynfew.errors import log, some
 from dynfew.model.model import Model
-from dynfew.progress import progress
 from dynfew.settings import EvaluateSettings
 from dynfew.sources.folders import ImageSet
 from dynfew.training.batcher import require_classes

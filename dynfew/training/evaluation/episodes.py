@@ -15,7 +15,7 @@ from dynfew.training.batcher import STRANGER, Batcher, require_classes
 from dynfew.training.examples import Examples
 
 if TYPE_CHECKING:
-    from dynfew.model.heads.papers.head import PaperHead
+    from dynfew.model.papers.head import PaperHead
 
 # Logits [T, Q, N] of a table's rows `query` [T, Q] against the classes `support` [T, N, n].
 Scorer = Callable[[Examples, np.ndarray, np.ndarray], np.ndarray]
@@ -128,8 +128,8 @@ def verifier_scorer(verifier: Verifier) -> Scorer:
 
 def paper_scorer(head: "PaperHead") -> Scorer:
     """It keeps a graph for each count, and follows the head's weights as they change."""
+    from dynfew.base.runtime import tf
     from dynfew.model.graph_cache import GraphCache
-    from dynfew.runtime import tf
 
     graphs = GraphCache(
         lambda support, query: head(support, query, training=False),

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from dynfew.runtime import tf
+from dynfew.base.runtime import tf
 
 Outputs = dict[str, tf.Tensor]
 

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from dynfew.base.storage import Json
+from dynfew.base.streams import chunks
 from dynfew.errors import DynfewError, needing_extra
-from dynfew.serving.batch.scoring import Portable
+from dynfew.serving.jobs.scoring import Portable
 from dynfew.sources.listing import Photo
-from dynfew.storage import Json
-from dynfew.streams import chunks
 
 _PHOTOS_A_TASK = 32
 # The listing goes to the cluster in waves that grow, so that rows come soon and memory stays flat.

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from dynfew.runtime import tf
-from dynfew.storage import Arrays
+from dynfew.base.runtime import tf
+from dynfew.base.storage import Arrays
 
 
 class Module(tf.Module):

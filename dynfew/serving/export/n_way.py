@@ -1,13 +1,13 @@
 """A gallery's ridge, fitted in the graph to the examples that a request brings."""
 
+from dynfew.base.pieces import in_pieces
+from dynfew.base.runtime import tf
 from dynfew.features import Features
 from dynfew.model.heads.ridge import KernelRidge, Landmarks
 from dynfew.model.model import Model
 from dynfew.model.similarity import Similarity, distance_between_classes
 from dynfew.model.tuning import ridge_for
-from dynfew.pieces import in_pieces
-from dynfew.runtime import tf
-from dynfew.serving.rows import Outputs
+from dynfew.serving.export.rows import Outputs
 
 
 def n_way(

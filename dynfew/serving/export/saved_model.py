@@ -11,14 +11,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dynfew.backbones.weights import catalogue
+from dynfew.base.runtime import tf
+from dynfew.base.storage import Json
 from dynfew.errors import DynfewError
 from dynfew.images.decoding import MAX_PIXELS
 from dynfew.model.graph_cache import LARGEST_STATIC_COUNT
-from dynfew.runtime import tf
-from dynfew.serving.checks import check
-from dynfew.serving.signatures import Servable
-from dynfew.serving.warmup import sample_request, write_warmup
-from dynfew.storage import Json
+from dynfew.serving.export.checks import check
+from dynfew.serving.export.signatures import Servable
+from dynfew.serving.export.warmup import sample_request, write_warmup
 
 DESCRIPTION_FILE = "assets.extra/dynfew.json"
 _VERSION = 1

@@ -17,7 +17,7 @@ def namespace(x: Array) -> Any:
 
 @functools.cache
 def _tensorflow() -> types.SimpleNamespace:
-    from dynfew.runtime import tf
+    from dynfew.base.runtime import tf
 
     same = """argmax concat exp eye float32 float64 int32 linalg maximum minimum reshape shape sort
         sqrt stack tanh where zeros_like"""
@@ -74,7 +74,7 @@ def in_pieces(function: Callable[[Any], Array], rows: Any, size: Array) -> Array
         starts = range(0, len(rows[0]), size)
         results = (function(tuple(x[at : at + size] for x in rows)) for at in starts)
         return tuple(map(np.concat, zip(*results, strict=True)))
-    from dynfew import pieces
+    from dynfew.base import pieces
 
     return pieces.in_pieces(function, rows, size)
 
@@ -93,7 +93,7 @@ def softmax(x: Array) -> Array:
 def class_means(rows: Array, owners: Array) -> Array:
     """[N, d] to [C, d]. In NumPy, the rows must come class after class."""
     if not isinstance(rows, np.ndarray):
-        from dynfew.runtime import tf
+        from dynfew.base.runtime import tf
 
         return tf.math.unsorted_segment_mean(rows, owners, tf.reduce_max(owners) + 1)
     counts = np.bincount(owners)

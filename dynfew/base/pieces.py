@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from dynfew.runtime import tf
+from dynfew.base.runtime import tf
 
 # A few pieces of known size need no loop, which LiteRT could not run.
 _MOST_UNROLLED = 8

@@ -3,10 +3,10 @@
 import functools
 from collections.abc import Callable
 
+from dynfew.base.runtime import tf
 from dynfew.images.decoding import FEW, LIGHT, MAX_PIXELS
-from dynfew.runtime import tf
-from dynfew.serving.decoding.binary import File, among, every
-from dynfew.serving.decoding.formats import BY_MAGIC, LONGEST_SIDE, Header
+from dynfew.serving.export.decoding.binary import File, among, every
+from dynfew.serving.export.decoding.formats import BY_MAGIC, LONGEST_SIDE, Header
 
 
 def decode(files: tf.Tensor, size: int, resample: str) -> tuple[tf.Tensor, tf.Tensor]:

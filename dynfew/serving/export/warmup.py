@@ -5,8 +5,8 @@ from pathlib import Path
 
 from PIL import Image
 
-from dynfew.runtime import tf
-from dynfew.storage import Arrays
+from dynfew.base.runtime import tf
+from dynfew.base.storage import Arrays
 
 WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"
 

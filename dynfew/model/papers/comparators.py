@@ -5,9 +5,9 @@ import math
 
 import numpy as np
 
-from dynfew.arrays import unit
-from dynfew.layers import BatchNorm, Conv, ConvNorm, Dense, Module, halve, parameter
-from dynfew.runtime import tf
+from dynfew.base.arrays import unit
+from dynfew.base.layers import BatchNorm, Conv, ConvNorm, Dense, Module, halve, parameter
+from dynfew.base.runtime import tf
 from dynfew.settings import Architecture
 
 Shape = tuple[int, int, int]

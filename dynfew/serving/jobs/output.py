@@ -16,12 +16,12 @@ from typing import NamedTuple
 
 import filelock
 
-from dynfew import storage
+from dynfew.base import storage
+from dynfew.base.escaping import as_cell
+from dynfew.base.storage import Json
+from dynfew.base.streams import chunks
 from dynfew.errors import DynfewError, log
-from dynfew.escaping import as_cell
-from dynfew.serving.batch.scoring import CORNERS, are_columns
-from dynfew.storage import Json
-from dynfew.streams import chunks
+from dynfew.serving.jobs.scoring import CORNERS, are_columns
 
 _VERSION = 1
 _SUFFIXES = ".csv", ".jsonl", ".parquet"

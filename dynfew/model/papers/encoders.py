@@ -8,8 +8,8 @@ import abc
 
 import numpy as np
 
-from dynfew.layers import Dense, Module
-from dynfew.runtime import tf
+from dynfew.base.layers import Dense, Module
+from dynfew.base.runtime import tf
 from dynfew.settings import Architecture
 
 _CHUNK = 8

@@ -8,10 +8,10 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
+from dynfew.base.runtime import tf
 from dynfew.images import levels
 from dynfew.images.decoding import JPEG_ENDINGS, MAX_PHONE_PIXELS, MAX_PIXELS, WITHIN_SCANS
-from dynfew.runtime import tf
-from dynfew.serving.decoding.binary import MOST_SEGMENTS, File, among, every, int64
+from dynfew.serving.export.decoding.binary import MOST_SEGMENTS, File, among, every, int64
 
 # TensorFlow's JPEG decoder has this limit, and the longer a side, the wider the resize kernel.
 LONGEST_SIDE = 65_500

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from dynfew.layers import Module, statistic
-from dynfew.model.heads.papers.comparators import COMPARATORS, Shape
-from dynfew.model.heads.papers.encoders import ENCODERS
-from dynfew.runtime import tf
+from dynfew.base.layers import Module, statistic
+from dynfew.base.runtime import tf
+from dynfew.model.papers.comparators import COMPARATORS, Shape
+from dynfew.model.papers.encoders import ENCODERS
 from dynfew.settings import Architecture
 
 

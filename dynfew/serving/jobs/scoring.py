@@ -11,6 +11,8 @@ import numpy as np
 from dynfew.backbones.embedder import Embedder, Unloaded
 from dynfew.backbones.runners import lite
 from dynfew.backbones.runners.choice import Runner
+from dynfew.base.storage import Json
+from dynfew.base.streams import map_ahead
 from dynfew.features import Features
 from dynfew.gallery.prediction import Predictor
 from dynfew.images.reading import ImageLike, UnreadableImageError
@@ -18,8 +20,6 @@ from dynfew.model.classifier import Classifier
 from dynfew.model.model import Model
 from dynfew.sources.labels import as_text
 from dynfew.sources.listing import Photo
-from dynfew.storage import Json
-from dynfew.streams import map_ahead
 
 CORNERS = "xmin", "ymin", "xmax", "ymax"
 _FETCHED_AT_ONCE = 8

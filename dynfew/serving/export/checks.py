@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from dynfew.backbones.embedder import Embedder
+from dynfew.base.runtime import tf
+from dynfew.base.storage import Arrays
 from dynfew.errors import DynfewError
 from dynfew.features import Array, Features
-from dynfew.runtime import tf
-from dynfew.serving.signatures import Servable
-from dynfew.serving.warmup import sample_image
-from dynfew.storage import Arrays
+from dynfew.serving.export.signatures import Servable
+from dynfew.serving.export.warmup import sample_image
 
 _TOLERANCE = 0.02
 

@@ -6,17 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from dynfew import storage
+from dynfew.base import storage
+from dynfew.base.pieces import in_pieces
+from dynfew.base.runtime import tf
 from dynfew.features import Features
 from dynfew.model.classifier import Answers, Classifier
 from dynfew.model.graph_cache import GraphCache
 from dynfew.model.heads.relational import Verifier
 from dynfew.model.model import Model
-from dynfew.pieces import in_pieces
-from dynfew.runtime import tf
-from dynfew.serving.decoding.pixels import decode
-from dynfew.serving.n_way import n_way
-from dynfew.serving.rows import Outputs, blank_unless, checked, finite, in_use, require, traced
+from dynfew.serving.export.decoding.pixels import decode
+from dynfew.serving.export.n_way import n_way
+from dynfew.serving.export.rows import (
+    Outputs,
+    blank_unless,
+    checked,
+    finite,
+    in_use,
+    require,
+    traced,
+)
 
 # In `n_way`, every example of a row is matched with every other, so the cost grows with the square.
 MOST_PATCH_EXAMPLES = 256

@@ -7,18 +7,18 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from dynfew.backbones.runners.choice import WORTH_A_GPU
+from dynfew.base.progress import progress
+from dynfew.base.storage import Json
+from dynfew.base.streams import as_they_come
 from dynfew.errors import DynfewError, log
 from dynfew.gallery.answers import Prediction
 from dynfew.gallery.prediction import Predictor
 from dynfew.images.reading import SUFFIXES
-from dynfew.progress import progress
-from dynfew.serving.batch.output import Output, Written
-from dynfew.serving.batch.scoring import Portable, Scoring, columns, fetched, source_of
+from dynfew.serving.jobs.output import Output, Written
+from dynfew.serving.jobs.scoring import Portable, Scoring, columns, fetched, source_of
 from dynfew.sources.inputs import Images, one_by_one
 from dynfew.sources.layout import Layout
 from dynfew.sources.listing import is_streamed, photos_in
-from dynfew.storage import Json
-from dynfew.streams import as_they_come
 
 _PHOTOS_AT_ONCE = 64
 
@@ -54,7 +54,7 @@ def run_job(
     with Output(path, columns(predictor.classifier, scoring.asked), job).opened() as output:
         photos = (x for x in itertools.chain([first], listed) if output.claim(source_of(x)))
         if cluster:
-            from dynfew.serving.batch.cluster import rows_from
+            from dynfew.serving.jobs.cluster import rows_from
 
             batches = rows_from(cluster, Portable.of(scoring, predictor, exact), photos)
         else:

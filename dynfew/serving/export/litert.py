@@ -4,16 +4,16 @@ from pathlib import Path
 
 import numpy as np
 
-from dynfew import storage
 from dynfew.backbones.runners.conversion import for_8_bits, to_litert
 from dynfew.backbones.runners.lite import suits_8_bits
+from dynfew.base import storage
+from dynfew.base.runtime import tf
 from dynfew.errors import DynfewError, muted_stderr
 from dynfew.images import reading
 from dynfew.model.classifier import Classifier
 from dynfew.model.model import Model
-from dynfew.runtime import tf
-from dynfew.serving.litert_metadata import with_metadata
-from dynfew.serving.warmup import sample_image
+from dynfew.serving.export.litert_metadata import with_metadata
+from dynfew.serving.export.warmup import sample_image
 
 _MAGIC = b"TFL3"  # at offset 4
 # 8 bits move the probability of an answer that is in doubt.

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from dynfew.runtime import tf
+from dynfew.base.runtime import tf
 
 # Bounds each walk over a file's segments, so that a hostile file cannot hold a server for long.
 MOST_SEGMENTS = 100_000

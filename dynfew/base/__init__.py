@@ -1,0 +1,1 @@
+"""What every layer uses: arrays, TensorFlow's start, files, threads and progress."""

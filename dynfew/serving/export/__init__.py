@@ -1,0 +1,1 @@
+"""SavedModels with a signature for each example count, and LiteRT files."""
