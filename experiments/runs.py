@@ -5,7 +5,7 @@ import json
 import time
 from pathlib import Path
 
-from dynfew.base import storage
+from dynfew.base import disk
 from dynfew.base.storage import Json
 from dynfew.errors import DynfewError
 from dynfew.model.model import open_model
@@ -45,7 +45,7 @@ def outcome(run: Run) -> Json:
     if not path.exists():
         start = time.monotonic()
         figures = _train(run) | {"seconds": round(time.monotonic() - start)}
-        with storage.replacing(path) as file:
+        with disk.replacing(path) as file:
             file.write(json.dumps(figures | {"recipe": run.recipe()}).encode())
     found = dict(json.loads(path.read_bytes()))
     if found.pop("recipe") != run.recipe():

@@ -20,7 +20,7 @@ from dynfew import DynfewError, Gallery
 from dynfew.backbones.cache import FeatureCache
 from dynfew.backbones.embedder import Embedder
 from dynfew.backbones.weights.registry import load_backbone
-from dynfew.base import storage
+from dynfew.base import disk, storage
 from dynfew.errors import muted_stderr
 from dynfew.features import Features
 from dynfew.gallery.store import tables as store
@@ -183,8 +183,8 @@ print(os.wait()[1])
 def test_a_kill_while_a_file_is_written_leaves_nothing(tmp_path):
     code = """
 import os, pathlib, sys
-from dynfew.base import storage
-with storage.replacing(pathlib.Path(sys.argv[1], "file")) as file:
+from dynfew.base import disk, storage
+with disk.replacing(pathlib.Path(sys.argv[1], "file")) as file:
     file.write(bytes(100_000))
     os.kill(os.getpid(), 9)
 """
@@ -222,10 +222,10 @@ def test_the_cache_embeds_an_image_once_for_each_backbone_and_precision(
 
     assert embeds(photos / "d/0.png") and not embeds(copy)
     assert embeds(copy, exact=True) and embeds(copy, seed=1) and embeds(copy, image_size=32)
-    for entry in storage.cache_dir().glob("features/*/*/*"):
+    for entry in disk.cache_dir().glob("features/*/*/*"):
         entry.write_bytes(entry.read_bytes()[:-4])
     assert embeds(copy) and not embeds(copy)
-    shutil.rmtree(storage.cache_dir())
+    shutil.rmtree(disk.cache_dir())
     assert embeds(copy)
 
 

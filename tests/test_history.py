@@ -15,7 +15,7 @@ from hypothesis import stateful
 from hypothesis import strategies as st
 
 from dynfew import DynfewError, Gallery
-from dynfew.base.storage import cache_dir
+from dynfew.base.disk import cache_dir
 from dynfew.gallery.store import changes
 from dynfew.gallery.store.tables import transaction
 from dynfew.images import reading

@@ -32,7 +32,7 @@ from dynfew.backbones.runners.interpreters import Interpreters
 from dynfew.backbones.weights import catalogue, download, pretrained
 from dynfew.backbones.weights.registry import load_backbone, restore_backbone, store_backbone
 from dynfew.base.arrays import unit
-from dynfew.base.storage import cache_dir
+from dynfew.base.disk import cache_dir
 from dynfew.features import Features
 from dynfew.gallery.prediction import Predictor
 from dynfew.model.duplicates import merge_duplicates

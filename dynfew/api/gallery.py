@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Unpack, overload
 from dynfew.api.networks import PathLike
 from dynfew.api.piles import require_count
 from dynfew.backbones import cache
-from dynfew.base.storage import Json, local
+from dynfew.base.disk import local
+from dynfew.base.storage import Json
 from dynfew.errors import DynfewError
 from dynfew.gallery import notebook
 from dynfew.gallery.answers import Prediction, Suggestion

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from dynfew.base.storage import local
+from dynfew.base.disk import local
 from dynfew.errors import DynfewError
 from dynfew.settings import DEFAULT_SHOTS, EvaluateSettings, PretrainSettings, TrainSettings
 from dynfew.sources.datasets.named import Dataset, read_splits

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dynfew.base import storage
+from dynfew.base import disk
 from dynfew.features import Features
 
 # Raise this when decoding, resizing or a forward pass changes its results.
@@ -42,7 +42,7 @@ class FeatureCache:
         rest += vector.astype("<f4").tobytes() + patches.tobytes()
         with (
             contextlib.suppress(OSError),
-            storage.replacing(_path(self._folder, digest), durable=False) as file,
+            disk.replacing(_path(self._folder, digest), durable=False) as file,
         ):
             file.write(struct.pack("<I", zlib.crc32(rest)) + rest)
 
@@ -55,7 +55,7 @@ def forget(digests: Collection[str]) -> None:
 
 
 def _root() -> Path:
-    return storage.cache_dir() / "features"
+    return disk.cache_dir() / "features"
 
 
 def _path(folder: Path, digest: str) -> Path:

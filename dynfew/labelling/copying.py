@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from dynfew.base import storage
+from dynfew.base import disk
 from dynfew.images import reading
 
 _PIECE_BYTES = 1 << 20
@@ -57,5 +57,5 @@ def _numbered(path: Path) -> Iterator[Path]:
 
 
 def _write(pieces: Iterator[bytes], target: Path, dated_as: Path | None) -> None:
-    with storage.replacing(target, durable=False, dated_as=dated_as) as file:
+    with disk.replacing(target, durable=False, dated_as=dated_as) as file:
         file.writelines(pieces)

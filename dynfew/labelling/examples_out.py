@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from dynfew.base import storage
+from dynfew.base import disk
 from dynfew.base.escaping import as_cell, from_cell
 from dynfew.errors import DynfewError, log, some
 from dynfew.gallery.contents import stored_model
@@ -89,7 +89,7 @@ def write_table(gallery: Path, output: Path) -> Path:
     table.writerows(
         [COLUMNS, *(map(as_cell, r) for r in sorted(rows, key=lambda r: (r[2], r[1], r)))]
     )
-    with storage.replacing(output) as file:
+    with disk.replacing(output) as file:
         file.write(text.getvalue().encode("utf-8-sig"))  # Excel needs that mark to read UTF-8.
     return output
 

@@ -11,7 +11,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from dynfew.base import storage
+from dynfew.base import disk
 from dynfew.base.storage import Json
 from dynfew.errors import DynfewError
 from dynfew.gallery.answers import Candidate, Prediction
@@ -64,7 +64,7 @@ def require_page(path: Path) -> None:
 @contextlib.contextmanager
 def _page(path: Path, title: str) -> Iterator[Callable[[str], object]]:
     """Gives a function that adds HTML. The page appears when the block ends."""
-    with storage.replacing(path) as file:
+    with disk.replacing(path) as file:
         file.write(f"{_START}{title.lower()}{_HEAD}<h1>{title}</h1>\n".encode())
         yield lambda text: file.write(text.encode())
 

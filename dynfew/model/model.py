@@ -17,7 +17,7 @@ import numpy as np
 from dynfew.backbones.embedder import Embedder, Unloaded
 from dynfew.backbones.spec import BackboneSpec, hash_weights
 from dynfew.backbones.weights import catalogue
-from dynfew.base import storage
+from dynfew.base import disk, storage
 from dynfew.base.storage import Arrays
 from dynfew.errors import DynfewError
 from dynfew.features import Features
@@ -171,7 +171,7 @@ def open_model(workdir: str | os.PathLike[str] | None, backbone: str | None) -> 
         raise DynfewError(
             f"{workdir} holds no {MODEL_FILE}: give a work directory of `dynfew train`"
         )
-    storage.warn_if_unfinished(Path(workdir))
+    disk.warn_if_unfinished(Path(workdir))
     return Model.load(Path(workdir, MODEL_FILE))
 
 

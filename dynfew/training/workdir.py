@@ -10,7 +10,7 @@ from pathlib import Path
 
 import filelock
 
-from dynfew.base import storage
+from dynfew.base import disk, storage
 from dynfew.base.storage import Arrays, Json
 from dynfew.errors import DynfewError
 from dynfew.images import reading
@@ -50,12 +50,12 @@ class Workdir:
             self._require_ours()
             if self.chief:
                 if not (self.path / _CHECKPOINT).exists():
-                    (self.path / storage.UNFINISHED_FILE).touch()
-                with storage.replacing(self.path / _SETTINGS) as file:
+                    (self.path / disk.UNFINISHED_FILE).touch()
+                with disk.replacing(self.path / _SETTINGS) as file:
                     file.write(json.dumps(self._settings, indent=2).encode())
             yield
             if self.chief:
-                (self.path / storage.UNFINISHED_FILE).unlink(missing_ok=True)
+                (self.path / disk.UNFINISHED_FILE).unlink(missing_ok=True)
 
     def restore(self) -> tuple[Json, Arrays] | None:
         path = self.path / _CHECKPOINT
@@ -65,7 +65,7 @@ class Workdir:
         storage.save(self.path / _CHECKPOINT, progress, weights)
 
     def keep(self, result: bytes) -> None:
-        with storage.replacing(self.result) as file:
+        with disk.replacing(self.result) as file:
             file.write(result)
 
     def has_whole_result(self) -> bool:
@@ -96,7 +96,7 @@ class Workdir:
             raise DynfewError(
                 f"{self.path} holds weights from another run: choose a new work directory"
             )
-        is_finished = self.result.exists() and not (self.path / storage.UNFINISHED_FILE).exists()
+        is_finished = self.result.exists() and not (self.path / disk.UNFINISHED_FILE).exists()
         if is_finished and not has_checkpoint:
             raise DynfewError(
                 f"{self.path} holds a finished run without its {_CHECKPOINT}, and starting again "

@@ -9,7 +9,7 @@ from dynfew.backbones.networks import siglip
 from dynfew.backbones.networks.transformer import Blocks, standardise
 from dynfew.backbones.weights.catalogue import Record
 from dynfew.backbones.weights.pretrained import explained
-from dynfew.base import storage
+from dynfew.base import disk, storage
 from dynfew.base.arrays import unit
 from dynfew.base.progress import progress
 from dynfew.base.runtime import tf
@@ -33,7 +33,7 @@ class TextTower:
     @classmethod
     def load(cls, record: Record) -> "TextTower":
         """It fetches the whole token table: a request for some rows would give words away."""
-        path = storage.cache_dir() / "backbones" / f"{record.name}-text.npz"
+        path = disk.cache_dir() / "backbones" / f"{record.name}-text.npz"
         with contextlib.suppress(OSError, DynfewError):
             return cls(storage.unpack(path)[1])
         log.warning(f"names need the text tower: downloading {record.text_download}, once")

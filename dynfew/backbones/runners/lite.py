@@ -13,7 +13,7 @@ import zlib
 from pathlib import Path
 
 from dynfew.backbones.spec import BackboneSpec
-from dynfew.base import storage
+from dynfew.base import disk
 from dynfew.base.progress import progress
 from dynfew.errors import log
 
@@ -40,7 +40,7 @@ def suits_8_bits(spec: BackboneSpec) -> bool:
 def converted(spec: BackboneSpec) -> bytes | None:
     """From the cache. A file that is missing or damaged is made again, unless that has failed."""
     name = f"{spec.fingerprint(str(spec.source_hash))}-{_EDITION}.tflite"
-    path = storage.cache_dir() / "backbones" / name
+    path = disk.cache_dir() / "backbones" / name
     with _converting:
         if (model := _read_checked(path)) is None and path not in _failed:
             cause = _convert(spec, path)
@@ -55,7 +55,7 @@ def converted(spec: BackboneSpec) -> bytes | None:
 
 def write_checked(path: Path, model: bytes) -> None:
     """With a checksum at the end, where LiteRT ignores it. Damaged weights would load and run."""
-    with storage.replacing(path) as file:
+    with disk.replacing(path) as file:
         file.write(model + zlib.crc32(model).to_bytes(4))
 
 

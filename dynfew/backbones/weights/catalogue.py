@@ -9,7 +9,7 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 
 from dynfew.backbones.spec import BackboneSpec, hash_weights
-from dynfew.base import storage
+from dynfew.base import disk, storage
 from dynfew.errors import DynfewError
 
 PROJECTIONS = Path(__file__).with_name("projections")
@@ -95,7 +95,7 @@ def prepared_path(source: str, image_size: int | None) -> Path:
     """Converted weights stay on disk, which spares later starts KerasHub and the network."""
     files = sorted(Path(source).glob("*.*")) if Path(source).is_dir() else []
     key = [source, image_size, [(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in files]]
-    return storage.cache_dir() / "backbones" / f"{hash_weights([np.array(json.dumps(key))])}.npz"
+    return disk.cache_dir() / "backbones" / f"{hash_weights([np.array(json.dumps(key))])}.npz"
 
 
 def prepared_spec(name: str) -> BackboneSpec | None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from dynfew.backbones.spec import hash_weights
 from dynfew.backbones.weights.catalogue import Record
-from dynfew.base import storage
+from dynfew.base import disk
 from dynfew.base.progress import progress
 from dynfew.base.storage import Arrays, Json
 
@@ -50,7 +50,7 @@ def fetch(url: str, prefix: str) -> Arrays:
         f(x for entry in entries.values() for x in entry["data_offsets"]) for f in (min, max)
     )
     name = hashlib.sha256(f"{url} {prefix}".encode()).hexdigest()[:32]
-    (folder := storage.cache_dir() / "downloads").mkdir(parents=True, exist_ok=True)
+    (folder := disk.cache_dir() / "downloads").mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(folder / f"{name}.lock"):
         with Path(folder, name).open("a+b") as file:
             done = file.tell()

@@ -10,7 +10,7 @@ from dynfew.backbones.networks.base import Backbone
 from dynfew.backbones.networks.small import Conv4, MnistCnn, ResNet12
 from dynfew.backbones.spec import BackboneSpec
 from dynfew.backbones.weights import catalogue, pretrained
-from dynfew.base import storage
+from dynfew.base import disk, storage
 from dynfew.base.storage import Arrays, Json
 from dynfew.errors import DynfewError
 
@@ -44,7 +44,7 @@ def load_backbone(
     elif not folder.is_dir():
         backbone = pretrained.load_pretrained(name, image_size)
     elif (folder / BACKBONE_FILE).exists():
-        storage.warn_if_unfinished(folder)
+        disk.warn_if_unfinished(folder)
         backbone = restore_backbone(*storage.unpack(folder / BACKBONE_FILE))
         if image_size not in (None, backbone.spec.image_size):
             raise DynfewError(f"{name} was trained on {backbone.spec.image_size}-pixel images")

@@ -6,7 +6,7 @@ import sqlite3
 import tempfile
 from pathlib import Path
 
-from dynfew.base import storage
+from dynfew.base import disk
 from dynfew.errors import DynfewError
 from dynfew.gallery.store.changes import settle
 from dynfew.gallery.store.database import NEEDS_VACUUM
@@ -30,6 +30,6 @@ def write_private_copy(gallery: Path, output: Path) -> Path:
             settle(store)
             store.put_archive(FIT, fit)
             store.set(NEEDS_VACUUM, now())
-        with copy.open("rb") as source, storage.replacing(output) as file:
+        with copy.open("rb") as source, disk.replacing(output, like=gallery) as file:
             shutil.copyfileobj(source, file)
     return output

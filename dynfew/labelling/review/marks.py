@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection
 from pathlib import Path
 
-from dynfew.base import storage
+from dynfew.base import disk, storage
 from dynfew.errors import DynfewError
 
 _VERSION = 1
@@ -55,7 +55,7 @@ class Marks:
         """A class that is gone holds on to its key only in memory, where `redo` may need it."""
         keys = _alive(self.keys, marks, classes)
         text = json.dumps({"version": _VERSION, "marks": sorted(marks), "keys": keys}).encode()
-        with storage.replacing(self._path, durable=marks != self.all) as file:
+        with disk.replacing(self._path, durable=marks != self.all) as file:
             file.write(text)
         self.all, self._seen = marks, text
 

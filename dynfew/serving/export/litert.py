@@ -6,7 +6,7 @@ import numpy as np
 
 from dynfew.backbones.runners.conversion import for_8_bits, to_litert
 from dynfew.backbones.runners.lite import suits_8_bits
-from dynfew.base import storage
+from dynfew.base import disk
 from dynfew.base.runtime import tf
 from dynfew.errors import DynfewError, muted_stderr
 from dynfew.images import reading
@@ -61,7 +61,7 @@ def export_litert(source: Model, classifier: Classifier, path: Path, sample: byt
     )
     if not np.abs(errors).max() <= _TOLERANCE:
         raise DynfewError("not written: the LiteRT model disagrees with the gallery")
-    with storage.replacing(path) as file:
+    with disk.replacing(path) as file:
         file.write(model)
     return path
 

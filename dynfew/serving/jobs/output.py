@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import filelock
 
-from dynfew.base import storage
+from dynfew.base import disk
 from dynfew.base.escaping import as_cell
 from dynfew.base.storage import Json
 from dynfew.base.streams import chunks
@@ -109,9 +109,9 @@ class Output:
                 f"{self._path} was begun with another gallery state or arguments: starting anew"
             )
         # In this order, no kill leaves another job's rows under this one's marker.
-        with storage.replacing(self._lines) as file:
+        with disk.replacing(self._lines) as file:
             file.write(_as_csv([self._columns]).encode() if self._is_csv else b"")
-        with storage.replacing(self._marker) as file:
+        with disk.replacing(self._marker) as file:
             file.write(marker)
 
     def _is_ours(self) -> bool:
@@ -155,7 +155,7 @@ class Output:
     def _keep(self, stays: Callable[[Json], bool]) -> int:
         """Rewrites the file with the whole rows that stay, and counts them."""
         count = 0
-        with storage.replacing(self._lines) as kept, self._lines.open("rb") as lines:
+        with disk.replacing(self._lines) as kept, self._lines.open("rb") as lines:
             kept.write(lines.readline() if self._is_csv else b"")
             for line in lines:
                 if (row := self._parsed(line)) and stays(row):
@@ -178,7 +178,7 @@ class Output:
         schema = arrow.schema([(name, types[kind]) for name, kind in self._columns.items()])
         with (
             self._lines.open("rb") as lines,
-            storage.replacing(self._path) as file,
+            disk.replacing(self._path) as file,
             parquet.ParquetWriter(file, schema) as writer,
         ):
             for rows in chunks(map(json.loads, lines), _ROWS_A_GROUP):

@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote
 
 import numpy as np
 
-from dynfew.base import storage
+from dynfew.base import disk
 from dynfew.errors import DynfewError, log
 from dynfew.images import reading
 from dynfew.sources.folders import ImageSet
@@ -27,7 +27,7 @@ _LEAST_OBJECTS = 6
 def unpacked(sources: Iterable[Path], items: Labelled) -> ImageSet:
     """`items` is read only if no earlier call has unpacked the same `sources`."""
     key = [(str(p.resolve()), p.stat().st_size, p.stat().st_mtime_ns) for p in sources]
-    folder = storage.cache_dir() / "datasets" / reading.digest(json.dumps(key).encode())
+    folder = disk.cache_dir() / "datasets" / reading.digest(json.dumps(key).encode())
     if not folder.exists():
         log.info(f"unpacking the data set into {folder}")
         partial = folder.with_name(f".partial-{uuid.uuid4().hex}")
