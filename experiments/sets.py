@@ -3,15 +3,19 @@
 import dataclasses
 import functools
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from dynfew.backbones.networks.base import Backbone, pooled
+from dynfew.backbones.runners.conversion import for_8_bits, to_litert
+from dynfew.backbones.runners.interpreters import Interpreters
+from dynfew.backbones.spec import BackboneSpec
 from dynfew.backbones.weights.registry import load_backbone
 from dynfew.base.arrays import ranks
 from dynfew.base.progress import progress
-from dynfew.base.runtime import fast_dtype, tf
+from dynfew.base.runtime import tf
 from dynfew.base.streams import chunks
 from dynfew.features import Features
 from dynfew.images import reading
@@ -86,18 +90,28 @@ def _path(backbone: str, name: str) -> Path:
 
 
 def embed(given: str | Backbone, classes: ImageSet) -> Features:
-    backbone = load_backbone(given) if isinstance(given, str) else given
-    dtype = fast_dtype() if backbone.has_fast_path else tf.float32
-
-    @tf.function(input_signature=[backbone.pixel_spec], autograph=False)
-    def run(pixels: tf.Tensor) -> Features:
-        last, local = (tf.cast(x, tf.float32) for x in backbone.maps(pixels, False, dtype))
-        patches = tf.reshape(local, [-1, local.shape[1] ** 2, local.shape[3]])
-        return Features(tf.reduce_mean(last, [1, 2]), tf.cast(pooled(patches), tf.float16))
-
-    pixels = load_pixels(classes, backbone.spec.image_size, backbone.spec.resample).rows
+    spec, run = _runner(given)
+    pixels = load_pixels(classes, spec.image_size, spec.resample).rows
     batches = chunks(progress(pixels, "embedding", len(pixels)), 8)
-    return Features.concatenate([run(np.array(batch)) for batch in batches])
+    vector, patches = Features.concatenate([run(np.array(batch)) for batch in batches])
+    return Features(vector, patches.astype(np.float16))
+
+
+@functools.cache
+def _runner(given: str | Backbone) -> tuple[BackboneSpec, Callable[[np.ndarray], Features]]:
+    """In 8 bits wherever a gallery would be, but with patches that are not yet projected."""
+    backbone = load_backbone(given) if isinstance(given, str) else given
+    network = for_8_bits(backbone) if backbone.has_fast_path else backbone
+
+    def features(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
+        last, local = network.maps(pixels, False)
+        patches = pooled(tf.reshape(local, [-1, local.shape[1] ** 2, local.shape[3]]))
+        if backbone.has_fast_path:
+            patches = tf.matmul(patches, network.get_weights()["weights/rotation"].T)
+        return {"vector": tf.reduce_mean(last, [1, 2]), "patches": patches}
+
+    size, in_8_bits = backbone.spec.image_size, backbone.has_fast_path
+    return backbone.spec, Interpreters(to_litert(features, network.variables, size, in_8_bits))
 
 
 def projected(features: Features, centre: np.ndarray, projection: np.ndarray) -> Features:
