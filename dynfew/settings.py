@@ -46,7 +46,7 @@ class Checked:
 
 
 @dataclasses.dataclass(frozen=True)
-class Aims:
+class Targets:
     """What a classifier's thresholds are set for."""
 
     accept_rate: float = DEFAULT_ACCEPT_RATE  # of members, as `known`

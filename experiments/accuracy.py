@@ -17,7 +17,7 @@ from dynfew.backbones.weights.catalogue import RECORDS
 from dynfew.base.arrays import class_means, softmax, unit
 from dynfew.base.storage import Json
 from dynfew.model.calibration.budget import Stream
-from dynfew.model.heads.base import FitInputs
+from dynfew.model.learner import FitInputs
 from dynfew.settings import DEFAULT_BACKBONE, DEFAULT_MAX_ERROR, DEFAULT_STRANGER_SHARE
 from dynfew.training.evaluation.benchmark import mean_and_interval
 from dynfew.training.evaluation.episodes import Episode

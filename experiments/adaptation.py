@@ -6,7 +6,8 @@ usage: python -m experiments.adaptation
 import numpy as np
 
 from dynfew.base.storage import Json
-from dynfew.model.model import Model, open_model
+from dynfew.model.model import Model
+from dynfew.model.opening import open_model
 from dynfew.settings import DEFAULT_BACKBONE, DEFAULT_SHOTS
 from dynfew.sources.folders import ImageSet, read_classes
 from dynfew.training.evaluation.benchmark import mean_and_interval

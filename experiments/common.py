@@ -15,7 +15,8 @@ from absl import app, flags
 from dynfew import Dataset
 from dynfew.base.storage import Json
 from dynfew.cli import options
-from dynfew.model.model import Model, open_model
+from dynfew.model.model import Model
+from dynfew.model.opening import open_model
 from dynfew.settings import Checked, PretrainSettings, TrainSettings
 from dynfew.sources.datasets.named import read_splits
 from dynfew.sources.folders import ImageSet

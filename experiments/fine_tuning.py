@@ -14,7 +14,7 @@ from dynfew.backbones.networks.vit import ViT
 from dynfew.base.runtime import fast_dtype, tf
 from dynfew.base.storage import Arrays, Json
 from dynfew.base.streams import chunks
-from dynfew.model.model import open_model
+from dynfew.model.opening import open_model
 from dynfew.settings import DEFAULT_BACKBONE
 from dynfew.sources.folders import ImageSet
 from dynfew.training.adaptation import whitened

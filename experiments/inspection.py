@@ -23,7 +23,8 @@ from dynfew.model.calibration.verdict import SURE
 from dynfew.model.fitting import fit
 from dynfew.model.inspection.classifier import Inspection
 from dynfew.model.inspection.learner import Copies, InspectionLearner, KnownDefects
-from dynfew.model.model import Model, open_model
+from dynfew.model.model import Model
+from dynfew.model.opening import open_model
 from dynfew.sources.folders import read_classes
 from dynfew.sources.masks import marked, marked_box
 from experiments import common

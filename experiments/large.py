@@ -16,7 +16,7 @@ from dynfew.backbones.weights.catalogue import RECORDS
 from dynfew.backbones.weights.registry import load_backbone
 from dynfew.base.storage import Json
 from dynfew.features import Features
-from dynfew.model.heads.base import FitInputs
+from dynfew.model.learner import FitInputs
 from dynfew.model.tuning import shipped
 from dynfew.settings import DEFAULT_BACKBONE
 from dynfew.training.examples import Examples

@@ -9,8 +9,8 @@ from collections.abc import Callable
 import numpy as np
 
 from dynfew.base.storage import Json
-from dynfew.model.heads.relational import Relational
-from dynfew.model.model import open_model
+from dynfew.model.opening import open_model
+from dynfew.model.relational import Relational
 from dynfew.settings import DEFAULT_BACKBONE, DEFAULT_SHOTS
 from dynfew.training.batcher import STRANGER, Batcher
 from dynfew.training.evaluation.benchmark import mean_and_interval

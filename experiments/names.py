@@ -11,7 +11,7 @@ import numpy as np
 from dynfew.base.arrays import unit
 from dynfew.base.storage import Json
 from dynfew.model.fitting import fit, learner_of
-from dynfew.model.model import open_model
+from dynfew.model.opening import open_model
 from dynfew.settings import DEFAULT_BACKBONE
 from dynfew.training.evaluation.episodes import Episode
 from experiments import common, sets, tuning

@@ -13,7 +13,7 @@ from dynfew.base.arrays import class_means
 from dynfew.base.layers import Module, parameter
 from dynfew.base.runtime import tf
 from dynfew.model.graph_cache import GraphCache
-from dynfew.model.heads.relational import SETTINGS, Relational
+from dynfew.model.relational import SETTINGS, Relational
 from dynfew.settings import TrainSettings
 from dynfew.training.batcher import STRANGER, Batcher
 from dynfew.training.distortion import noise_for

@@ -9,7 +9,8 @@ import numpy as np
 
 from dynfew.base.storage import Json
 from dynfew.features import Features
-from dynfew.model.model import Model, open_model
+from dynfew.model.model import Model
+from dynfew.model.opening import open_model
 from dynfew.settings import EvaluateSettings, TrainSettings
 from dynfew.sources.folders import read_classes
 from dynfew.training.evaluation.benchmark import evaluate, mean_and_interval

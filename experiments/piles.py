@@ -13,7 +13,7 @@ import numpy as np
 from dynfew.base.storage import Json
 from dynfew.labelling import picking
 from dynfew.model.fitting import fit, learner_of
-from dynfew.model.heads.base import FitInputs
+from dynfew.model.learner import FitInputs
 from dynfew.settings import DEFAULT_BACKBONE
 from dynfew.training.evaluation.benchmark import mean_and_interval
 from dynfew.training.evaluation.episodes import Episode

@@ -8,7 +8,7 @@ from pathlib import Path
 from dynfew.base import disk
 from dynfew.base.storage import Json
 from dynfew.errors import DynfewError
-from dynfew.model.model import open_model
+from dynfew.model.opening import open_model
 from dynfew.settings import EvaluateSettings, PretrainSettings, TrainSettings
 from dynfew.sources.folders import ImageSet
 from dynfew.training.evaluation.benchmark import evaluate

@@ -15,7 +15,7 @@ from dynfew.gallery.contents import contents_of
 from dynfew.gallery.prediction import Predictor
 from dynfew.gallery.store.changes import recording
 from dynfew.gallery.store.tables import transaction
-from dynfew.model.model import open_model
+from dynfew.model.opening import open_model
 from experiments import common
 from experiments.timing import in_new_process, peak_megabytes, seconds
 

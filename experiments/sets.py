@@ -102,12 +102,13 @@ def _runner(given: str | Backbone) -> tuple[BackboneSpec, Callable[[np.ndarray],
     """In 8 bits wherever a gallery would be, but with patches that are not yet projected."""
     backbone = load_backbone(given) if isinstance(given, str) else given
     network = for_8_bits(backbone) if backbone.has_fast_path else backbone
+    turn = network.get_weights().get("weights/rotation")
 
     def features(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
         last, local = network.maps(pixels, False)
         patches = pooled(tf.reshape(local, [-1, local.shape[1] ** 2, local.shape[3]]))
-        if backbone.has_fast_path:
-            patches = tf.matmul(patches, network.get_weights()["weights/rotation"].T)
+        if turn is not None:
+            patches = tf.matmul(patches, turn.T)
         return {"vector": tf.reduce_mean(last, [1, 2]), "patches": patches}
 
     size, in_8_bits = backbone.spec.image_size, backbone.has_fast_path

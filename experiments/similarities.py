@@ -8,7 +8,7 @@ import numpy as np
 from dynfew.backbones.networks.base import PATCH_WIDTH
 from dynfew.base.arrays import unit
 from dynfew.features import Features
-from dynfew.model.similarity import best_matches, centre_weights, directions
+from dynfew.model.bi_attention import best_matches, centre_weights, directions
 from experiments import common, sets
 
 FOCI = (0.0, 2.0, 3.5, 5.0)

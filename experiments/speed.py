@@ -18,7 +18,8 @@ from dynfew.base.arrays import ranks, unit
 from dynfew.base.runtime import tf
 from dynfew.base.storage import Json
 from dynfew.model.fitting import fit, learner_of
-from dynfew.model.model import Model, open_model
+from dynfew.model.model import Model
+from dynfew.model.opening import open_model
 from dynfew.settings import DEFAULT_BACKBONE
 from dynfew.sources.folders import ImageSet
 from dynfew.training.evaluation.benchmark import mean_and_interval

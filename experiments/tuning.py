@@ -22,15 +22,16 @@ from dynfew.base import storage
 from dynfew.base.arrays import unit
 from dynfew.base.storage import Json
 from dynfew.features import Features
+from dynfew.model.bi_attention import Attention
 from dynfew.model.calibration.folds import member_folds
 from dynfew.model.calibration.prior import COUNT_TRAITS, Priors, traits
 from dynfew.model.calibration.trials import best_temperature
-from dynfew.model.heads.background import Background
-from dynfew.model.heads.base import FitInputs
-from dynfew.model.heads.classes import ClassLearner
-from dynfew.model.heads.relational import Relational, Verifier
-from dynfew.model.heads.ridge import Landmarks
-from dynfew.model.similarity import Attention, Similarity
+from dynfew.model.classes.background import Background
+from dynfew.model.classes.learner import ClassLearner
+from dynfew.model.learner import FitInputs
+from dynfew.model.relational import Relational, Verifier
+from dynfew.model.ridge import Landmarks
+from dynfew.model.similarity import Similarity
 from dynfew.model.tuning import GENERAL, TUNED, Tuning
 from dynfew.model.whitening import Whitening
 from dynfew.settings import DEFAULT_BACKBONE

@@ -13,8 +13,8 @@ from dynfew.model.calibration.budget import Stream
 from dynfew.model.calibration.verdict import SURE
 from dynfew.model.classifier import Answers
 from dynfew.model.fitting import fit, learner_of
-from dynfew.model.heads.base import FitInputs
-from dynfew.settings import DEFAULT_BACKBONE, DEFAULT_STRANGER_SHARE, Aims
+from dynfew.model.learner import FitInputs
+from dynfew.settings import DEFAULT_BACKBONE, DEFAULT_STRANGER_SHARE, Targets
 from dynfew.training.evaluation.episodes import Episode
 from dynfew.training.examples import Examples
 from experiments import common, sets, tuning
@@ -41,7 +41,7 @@ def verdicts() -> Json:
         for episode in episodes:
             learner = learner_of(table.features(episode.support), episode.owners, inputs)
             queries = table.features(episode.query)
-            answers.append([fit(learner, aims=Aims(max_error=e))(queries) for e in BUDGETS])
+            answers.append([fit(learner, targets=Targets(max_error=e))(queries) for e in BUDGETS])
         found.setdefault(name, {})[most] = {
             budget: sure_and_wrong(episodes, [*some])
             for budget, some in zip(BUDGETS, zip(*answers, strict=True), strict=True)

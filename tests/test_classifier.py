@@ -14,17 +14,17 @@ from dynfew.base.runtime import tf
 from dynfew.features import Features
 from dynfew.model.calibration.folds import member_folds
 from dynfew.model.calibration.trials import PlattScaling
+from dynfew.model.classes.background import Background
+from dynfew.model.classes.learner import landmark_rows
 from dynfew.model.duplicates import merge_duplicates
 from dynfew.model.exclusions import Exclusions
 from dynfew.model.fitting import fit, from_bytes, learner_of
-from dynfew.model.heads.background import Background
-from dynfew.model.heads.base import FitInputs
-from dynfew.model.heads.classes import landmark_rows
-from dynfew.model.heads.ridge import KernelRidge, Landmarks
 from dynfew.model.inspection.learner import InspectionLearner, KnownDefects
+from dynfew.model.learner import FitInputs
+from dynfew.model.ridge import KernelRidge, Landmarks
 from dynfew.model.tuning import shipped
 from dynfew.model.whitening import Whitening
-from dynfew.settings import Aims
+from dynfew.settings import Targets
 from dynfew.training.evaluation.benchmark import mean_and_interval
 from experiments.measures import auroc, calibration_error
 from tests.helpers import clusters, with_patches
@@ -41,7 +41,9 @@ def draw(counts, patches=False, noise=1.5, **options):
 
 
 def fitted(features, owners, rate=0.95, **inputs):
-    return fit(learner_of(features, owners, dataclasses.replace(INPUTS, **inputs)), (), Aims(rate))
+    return fit(
+        learner_of(features, owners, dataclasses.replace(INPUTS, **inputs)), (), Targets(rate)
+    )
 
 
 def on_fresh(counts, rate=0.95, **options):

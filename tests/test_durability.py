@@ -25,7 +25,7 @@ from dynfew.errors import muted_stderr
 from dynfew.features import Features
 from dynfew.gallery.store import tables as store
 from dynfew.labelling.review.server import serving
-from dynfew.model.heads.classes import ClassLearner
+from dynfew.model.classes.learner import ClassLearner
 from dynfew.model.inspection.learner import InspectionLearner
 from tests.conftest import CLASSES
 from tests.helpers import command_line, picture, run_python, write_classes

@@ -7,8 +7,8 @@ from dynfew import DynfewError
 from dynfew.backbones.weights.registry import load_backbone
 from dynfew.base.runtime import tf
 from dynfew.model.graph_cache import GraphCache
-from dynfew.model.heads.relational import Relational
 from dynfew.model.papers.head import PaperHead
+from dynfew.model.relational import Relational
 from dynfew.settings import Architecture, TrainSettings
 from dynfew.training.episodic import EpisodicJob
 from dynfew.training.network import Network

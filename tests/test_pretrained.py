@@ -36,7 +36,7 @@ from dynfew.base.disk import cache_dir
 from dynfew.features import Features
 from dynfew.gallery.prediction import Predictor
 from dynfew.model.duplicates import merge_duplicates
-from dynfew.model.model import open_model
+from dynfew.model.opening import open_model
 from dynfew.serving.jobs.scoring import Portable, Scoring
 from dynfew.sources.folders import read_classes
 from experiments.measures import auroc

@@ -8,7 +8,7 @@ import pytest
 from dynfew.backbones.weights.catalogue import RECORDS
 from dynfew.base.runtime import tf
 from dynfew.features import Features
-from dynfew.model.heads.relational import representatives
+from dynfew.model.relational import representatives
 from dynfew.model.tuning import GENERAL, shipped
 from dynfew.training.distortion import distorted, noise_for
 from tests.helpers import with_patches

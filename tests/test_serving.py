@@ -14,7 +14,7 @@ import dynfew
 from dynfew.base.runtime import tf
 from dynfew.features import Features
 from dynfew.images import reading
-from dynfew.model.model import open_model
+from dynfew.model.opening import open_model
 from dynfew.serving.export.decoding.pixels import decode
 from dynfew.serving.export.warmup import sample_request
 from tests import image_forms, serving_examples

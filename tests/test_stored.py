@@ -17,7 +17,7 @@ from dynfew.gallery.prediction import Predictor
 from dynfew.gallery.store import schema
 from dynfew.images import reading
 from dynfew.labelling.review import marks
-from dynfew.model.model import open_model
+from dynfew.model.opening import open_model
 from tests.helpers import picture, run_python, same_weights
 from tests.test_durability import KILLED_IN_THE_TRANSACTION
 

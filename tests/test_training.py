@@ -10,8 +10,8 @@ import dynfew
 from dynfew import DynfewError
 from dynfew.backbones.weights.registry import load_backbone
 from dynfew.base import storage
-from dynfew.model.model import open_model
-from dynfew.model.similarity import directions
+from dynfew.model.bi_attention import directions
+from dynfew.model.opening import open_model
 from dynfew.model.tuning import shipped
 from dynfew.sources.folders import read_classes
 from dynfew.training.examples import load_features

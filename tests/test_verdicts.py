@@ -17,9 +17,9 @@ from dynfew.features import Features
 from dynfew.model.calibration.budget import Stream
 from dynfew.model.calibration.folds import member_folds
 from dynfew.model.calibration.verdict import SURE
+from dynfew.model.classes.background import Background
 from dynfew.model.fitting import fit, learner_of
-from dynfew.model.heads.background import Background
-from dynfew.settings import Aims
+from dynfew.settings import Targets
 from experiments.measures import auroc
 from tests.conftest import CLASSES
 from tests.helpers import encode, picture, write_classes
@@ -28,15 +28,17 @@ from tests.test_classifier import INPUTS, draw, fitted
 OTHERS = [picture(60, variant) for variant in range(3)]
 
 
-def sure_and_wrong(aims, shots=6, noise=1.7):
-    """In a stream with the aims' share of strangers, over ten galleries."""
+def sure_and_wrong(targets, shots=6, noise=1.7):
+    """In a stream with the targets' share of strangers, over ten galleries."""
     found = []
     for seed in range(10):
         examples, owners = draw([shots] * 16, noise=noise, seed=seed)
         queries, truth = draw([40] * 16, noise=noise, seed=seed, draw=1)
         learner = learner_of(examples.take(owners < 10), owners[owners < 10], INPUTS)
-        answers = fit(learner, aims=aims)(queries)
-        weights = np.where(truth < 10, (1 - aims.stranger_share) / 400, aims.stranger_share / 240)
+        answers = fit(learner, targets=targets)(queries)
+        weights = np.where(
+            truth < 10, (1 - targets.stranger_share) / 400, targets.stranger_share / 240
+        )
         is_sure, is_wrong = answers.verdict == SURE, answers.probabilities.argmax(1) != truth
         assert ((answers.verdict > 0) == answers.known).all()
         found.append([weights @ is_sure, weights @ (is_sure & is_wrong)])
@@ -46,14 +48,14 @@ def sure_and_wrong(aims, shots=6, noise=1.7):
 
 @pytest.mark.parametrize(("max_error", "share"), [(0.05, 0.1), (0.02, 0.1), (0.05, 0.4)])
 def test_sure_answers_keep_to_the_budget(max_error, share):
-    sure, error = sure_and_wrong(Aims(max_error=max_error, stranger_share=share))
+    sure, error = sure_and_wrong(Targets(max_error=max_error, stranger_share=share))
     assert error <= max_error and sure > 0.1
 
 
 def test_a_larger_budget_and_more_evidence_each_make_more_sure():
-    usual = sure_and_wrong(Aims())[0]
-    assert sure_and_wrong(Aims(), shots=1)[0] + 0.2 < usual
-    assert usual + 0.05 < sure_and_wrong(Aims(max_error=0.15))[0]
+    usual = sure_and_wrong(Targets())[0]
+    assert sure_and_wrong(Targets(), shots=1)[0] + 0.2 < usual
+    assert usual + 0.05 < sure_and_wrong(Targets(max_error=0.15))[0]
 
 
 def test_a_stream_weighs_strangers_by_their_share():
@@ -291,8 +293,8 @@ def test_every_output_has_the_verdict(enrolled, held_out, tmp_path, cli):
 def test_the_estimator_gives_verdicts():
     (examples, owners), (queries, truth) = draw([8] * 6, noise=1), draw([20] * 6, noise=1, draw=1)
     usual, strict = (
-        dynfew.FewShotClassifier(**dataclasses.asdict(aims)).fit(examples.vector, owners)
-        for aims in (Aims(), Aims(max_error=1e-4))
+        dynfew.FewShotClassifier(**dataclasses.asdict(targets)).fit(examples.vector, owners)
+        for targets in (Targets(), Targets(max_error=1e-4))
     )
     is_sure = usual.verdict(queries.vector) == "sure"
     assert is_sure.mean() > 0.7 and (usual.predict(queries.vector) == truth)[is_sure].all()

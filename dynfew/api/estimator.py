@@ -12,9 +12,9 @@ from dynfew.errors import DynfewError
 from dynfew.features import Features
 from dynfew.model.classifier import Answers
 from dynfew.model.fitting import fit, learner_of
-from dynfew.model.heads.base import FitInputs
+from dynfew.model.learner import FitInputs
 from dynfew.model.tuning import shipped
-from dynfew.settings import DEFAULT_ACCEPT_RATE, DEFAULT_MAX_ERROR, DEFAULT_STRANGER_SHARE, Aims
+from dynfew.settings import DEFAULT_ACCEPT_RATE, DEFAULT_MAX_ERROR, DEFAULT_STRANGER_SHARE, Targets
 
 
 class FewShotClassifier(ClassifierMixin, BaseEstimator):
@@ -37,7 +37,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         try:
-            aims = Aims(**self.get_params())
+            targets = Targets(**self.get_params())
         except DynfewError as error:  # scikit-learn expects this kind.
             raise ValueError(str(error)) from error
         rows, labels = validate_data(self, X, y, dtype=np.float64)
@@ -47,7 +47,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         order = np.lexsort((rows.sum(1), rows[:, 0], owners))
         inputs = FitInputs(shipped().verifier((0, 0)), shipped().priors)
         learner = learner_of(Features.of_vectors(rows[order]), owners[order], inputs)
-        self.classifier_ = fit(learner, aims=aims)
+        self.classifier_ = fit(learner, targets=targets)
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:

@@ -89,7 +89,7 @@ class Gallery:
         With `inspection`, each class is a product's good parts. `defects` are photos of faulty
         ones, by kind, and `rotation` lets parts lie at any angle.
 
-        The gallery keeps `inspection`, `rotation`, `names` and three aims: `accept_rate` is the
+        The gallery keeps `inspection`, `rotation`, `names` and three targets: `accept_rate` is the
         share of members to count as known, `max_error` the share of sure answers that may be
         wrong, and `stranger_share` that of strangers among the photos that it will be asked about.
         `model="none"` takes a model off. Without `fit`, the next answer does the fitting.
@@ -99,7 +99,7 @@ class Gallery:
 
         options = Options(model, backbone, sync, force, exact, dry_run, fit)
         request = Request(self.path, options, checked(layout))
-        request.add_aims(
+        request.add_targets(
             accept_rate=accept_rate, max_error=max_error, stranger_share=stranger_share
         )
         request.add_images(images, label)
@@ -250,7 +250,7 @@ class Gallery:
         queries, enrolled, has_classes = inputs.unlabelled(images, checked(layout)), set(), False
         from dynfew.gallery.contents import stored_model
         from dynfew.labelling.suggest import Pile
-        from dynfew.model.model import open_model
+        from dynfew.model.opening import open_model
 
         try:
             with transaction(self.path) as store:
@@ -327,7 +327,7 @@ class Gallery:
         return picture
 
     def summary(self) -> Summary:
-        """The kind, the backbone, the model, the aims and the dates."""
+        """The kind, the backbone, the model, the targets and the dates."""
         with transaction(self.path) as store:
             return store.summary()
 

@@ -58,7 +58,7 @@ def evaluate(
     """Accuracy by ways and shots, of a trained `model` or else of a `backbone` alone."""
     layout, options = taken_from(settings), EvaluateSettings(**settings)
     classes = _classes(data, layout, "test")
-    from dynfew.model.model import open_model
+    from dynfew.model.opening import open_model
     from dynfew.training.evaluation.benchmark import evaluate
 
     return evaluate(open_model(model, backbone), classes, options)
@@ -74,7 +74,7 @@ def embed(
 ) -> np.ndarray:
     """The backbone's vector for each image, in order: float32 [N, d]."""
     sources = unlabelled(images, checked(layout))
-    from dynfew.model.model import open_model
+    from dynfew.model.opening import open_model
 
     vectors = []
     for row, item in enumerate(open_model(model, backbone).embedder(exact)(sources, cached=False)):
@@ -99,7 +99,7 @@ def export(
     """
     if output is None or (model is None and backbone is None):
         raise DynfewError("give an output, and either a model or a backbone")
-    from dynfew.model.model import open_model
+    from dynfew.model.opening import open_model
     from dynfew.serving.export.saved_model import export
     from dynfew.serving.export.signatures import Servable
 

@@ -26,6 +26,6 @@ def suggest(
     require_count(count)
     sources = list_images(images, **layout)
     from dynfew.labelling.suggest import Pile
-    from dynfew.model.model import open_model
+    from dynfew.model.opening import open_model
 
     return Pile(sources, open_model(None, backbone), None).suggest(count)

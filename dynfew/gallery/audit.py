@@ -81,11 +81,13 @@ def audit(predictor: Predictor, held_out: Path | None, layout: Layout) -> Json:
     return extras | {
         "method": "cross-validation" if held_out is None else "held-out",
         "prior": None if classifier.has_trials else NO_TRIALS,
-        "budget": budget(stream, classifier, contents.aims, photos, bool(held_out and strangers)),
+        "budget": budget(
+            stream, classifier, contents.targets, photos, bool(held_out and strangers)
+        ),
         "members": len(members),
         "accuracy": _share(right),
         "accuracy_interval": _interval(right),
-        "accept_rate": contents.aims.accept_rate,
+        "accept_rate": contents.targets.accept_rate,
         "members_accepted": _share([trial.accepted for trial in members]),
         "strangers": len(strangers),
         "strangers_accepted": _share([trial.accepted for trial in strangers]),
@@ -106,7 +108,7 @@ def store_threshold(predictor: Predictor, held_out: Path, layout: Layout) -> Non
     contents = predictor.contents()
     members, strangers, _ = _on_photos(predictor, held_out, layout, contents)
     strangers = strangers or _cross_validate(contents, predictor.classifier, _QUICK_TRIALS)[1]
-    max_error = contents.aims.max_error
+    max_error = contents.targets.max_error
     if (
         not members
         or (found := _stream(members, strangers, contents).lowest_threshold(max_error)) is None
@@ -169,7 +171,7 @@ def _stream(members: list[_Trial], strangers: list[_Trial], contents: Contents) 
         np.array([trial.confidence * trial.accepted for trial in trials]),
         np.array([not trial.is_right for trial in members] + [True] * len(strangers)),
         np.arange(len(trials)) >= len(members),
-        contents.aims.stranger_share if members and strangers else float(not members),
+        contents.targets.stranger_share if members and strangers else float(not members),
     )
 
 

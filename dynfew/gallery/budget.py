@@ -3,31 +3,31 @@
 from dynfew.base.storage import Json
 from dynfew.model.calibration.budget import Stream
 from dynfew.model.classifier import Classifier
-from dynfew.settings import Aims
+from dynfew.settings import Targets
 
 
 def budget(
-    stream: Stream, classifier: Classifier, aims: Aims, photos: int, strangers_are_real: bool
+    stream: Stream, classifier: Classifier, targets: Targets, photos: int, strangers_are_real: bool
 ) -> Json:
     """Of the answers in the `stream`, `photos` are to real photos, and the rest stand in."""
     threshold = float(classifier.calibration.sure)
     error, bound = stream.error(threshold), stream.upper_bound(threshold)
     figures: Json = {
-        "max_error": aims.max_error,
+        "max_error": targets.max_error,
         "stranger_share": stream.stranger_share,
         "strangers_are_real": strangers_are_real,
         "threshold": threshold,
         "automatic": stream.automatic(threshold),
         "error": error,
         "upper_bound": None if error is None else bound,
-        "holds": None if error is None else error <= aims.max_error,
-        "is_proven": bound <= aims.max_error,
-        "photos_for_a_proof": stream.more_for_a_proof(threshold, aims.max_error, photos),
+        "holds": None if error is None else error <= targets.max_error,
+        "is_proven": bound <= targets.max_error,
+        "photos_for_a_proof": stream.more_for_a_proof(threshold, targets.max_error, photos),
     }
-    return figures | {"summary": _in_words(figures, classifier.verdicts[-1], aims)}
+    return figures | {"summary": _in_words(figures, classifier.verdicts[-1], targets)}
 
 
-def _in_words(figures: Json, sure: str, aims: Aims) -> list[str]:
+def _in_words(figures: Json, sure: str, targets: Targets) -> list[str]:
     share, others = figures["stranger_share"], "defects" if sure == "good" else "strangers"
     lines = [f"{sure}: {figures['automatic']:.1%} of photos, if {share:.0%} are {others}"]
     if figures["error"] is None:
@@ -45,8 +45,8 @@ def _in_words(figures: Json, sure: str, aims: Aims) -> list[str]:
         state = f"seems to hold: a proof would take about {more:,} more photos like these"
     else:
         state = "seems to hold, but too narrowly to prove"
-    lines.append(f"the budget of {aims.max_error:.1%} {state}")
-    if aims.stranger_share and not figures["strangers_are_real"]:
+    lines.append(f"the budget of {targets.max_error:.1%} {state}")
+    if targets.stranger_share and not figures["strangers_are_real"]:
         stand_ins = "enrolled classes stood in" if share else "none are counted"
         lines.append(f"no real {others} were tested, so {stand_ins}: give --data with some")
     return lines

@@ -16,7 +16,6 @@ from dynfew.gallery.store.tables import FIT, Store, transaction
 from dynfew.images.reading import ImageLike
 from dynfew.model.classifier import Classifier
 from dynfew.model.fitting import learner_of
-from dynfew.model.heads.base import FitInputs, Learner
 from dynfew.model.inspection.classifier import DEFECTIVE
 from dynfew.model.inspection.learner import (
     MOST_MOVED,
@@ -25,6 +24,7 @@ from dynfew.model.inspection.learner import (
     KnownDefects,
     counted,
 )
+from dynfew.model.learner import FitInputs, Learner
 from dynfew.model.model import Model
 
 NO_TRIALS = "no class has two distinct examples, or only one class has photos"
@@ -73,7 +73,7 @@ class Contents:
     ) -> None:
         self.model, self._at_hand, self._exact = stored_model(store, earlier), at_hand, exact
         self.revision: str = store.get("revision")
-        self.aims, self._threshold = store.aims(), store.threshold()
+        self.targets, self._threshold = store.targets(), store.threshold()
         self.state = store.state(labels=False)
         self.counts = store.counts()
         self.defects = store.defects()
@@ -98,7 +98,7 @@ class Contents:
 
     @functools.cached_property
     def classifier(self) -> Classifier:
-        return self.learner.classifier(self.labels, self.aims, self._threshold)
+        return self.learner.classifier(self.labels, self.targets, self._threshold)
 
     def save(self, path: Path, wait: bool) -> None:
         """Fits, and then stores the fit, unless the gallery has changed since it was read."""

@@ -11,7 +11,7 @@ from dynfew.base.arrays import unit
 from dynfew.features import Features
 from dynfew.model.classifier import Answers
 from dynfew.model.duplicates import bursts
-from dynfew.model.heads.ridge import Landmarks
+from dynfew.model.ridge import Landmarks
 from dynfew.model.similarity import Similarity
 
 _LANDMARKS = 128

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -12,12 +12,28 @@ from dynfew.features import Array, Features
 from dynfew.model.calibration.trials import PlattScaling
 from dynfew.model.calibration.verdict import VERDICTS, Confidence
 from dynfew.model.exclusions import EXCLUDED, Exclusions
-from dynfew.model.heads.base import Head
-from dynfew.model.heads.relational import Verifier
+from dynfew.model.relational import Verifier
 
 # A stored fit follows from the examples, so it needs no migration: raise this, and an older one
 # is fitted again.
 EDITION = 4
+
+
+class Head(Protocol):
+    """Named tuples of arrays, which compute in NumPy or in TensorFlow, whichever they hold."""
+
+    @property
+    def uses_tiles(self) -> bool:
+        """Whether it takes the features of `Backbone.tiled`."""
+
+    def describe(self, images: Features) -> Any:
+        """Q images, in the form that the next two methods take."""
+
+    def scores(self, queries: Any) -> Array:
+        """Which class is it? [Q, C]."""
+
+    def membership(self, queries: Any, classes: Array) -> Array:
+        """Is it this class? One score [Q] for each query and its one of `classes` [Q]."""
 
 
 class Calibration(NamedTuple):

@@ -6,7 +6,8 @@ import numpy as np
 
 from dynfew.base.arrays import class_means, unit
 from dynfew.features import Features
-from dynfew.model.similarity import directions, distance_between_classes
+from dynfew.model.bi_attention import directions
+from dynfew.model.similarity import distance_between_classes
 
 # Copies have vectors nearer than this share of the distance between unrelated images,
 _NEAR = 0.08

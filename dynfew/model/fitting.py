@@ -6,15 +6,16 @@ import numpy as np
 
 from dynfew.base import storage
 from dynfew.features import Features
+from dynfew.model.classes.head import PhotoClassifier
+from dynfew.model.classes.learner import ClassLearner
+from dynfew.model.classes.zero_shot import ZeroShotClassifier, ZeroShotLearner
 from dynfew.model.classifier import EDITION, Classifier
-from dynfew.model.heads.base import FitInputs, Learner
-from dynfew.model.heads.classes import ClassLearner, PhotoClassifier
-from dynfew.model.heads.zero_shot import ZeroShotClassifier, ZeroShotLearner
 from dynfew.model.inspection.classifier import Inspection
-from dynfew.settings import Aims
+from dynfew.model.learner import FitInputs, Learner
+from dynfew.settings import Targets
 
 _KINDS = {kind.kind: kind for kind in (PhotoClassifier, ZeroShotClassifier, Inspection)}
-_USUAL_AIMS = Aims()
+_DEFAULT_TARGETS = Targets()
 
 
 def learner_of(examples: Features | None, owners: np.ndarray, inputs: FitInputs) -> Learner:
@@ -26,8 +27,10 @@ def learner_of(examples: Features | None, owners: np.ndarray, inputs: FitInputs)
     return ClassLearner(examples, owners, inputs)
 
 
-def fit(learner: Learner, labels: Sequence[str] = (), aims: Aims = _USUAL_AIMS) -> Classifier:
-    return learner.classifier(labels, aims, None)
+def fit(
+    learner: Learner, labels: Sequence[str] = (), targets: Targets = _DEFAULT_TARGETS
+) -> Classifier:
+    return learner.classifier(labels, targets, None)
 
 
 def from_bytes(data: bytes) -> Classifier | None:

@@ -12,7 +12,7 @@ import numpy as np
 from dynfew.backbones.spec import BackboneSpec
 from dynfew.base import storage
 from dynfew.base.storage import Arrays, Json
-from dynfew.model.similarity import centre_weights
+from dynfew.model.bi_attention import centre_weights
 from dynfew.model.tuning import tuning_of
 
 # These formats chose a backbone's projection by its kind and its width.

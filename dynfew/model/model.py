@@ -5,34 +5,30 @@ It loads TensorFlow only when a task needs the backbone itself.
 
 import dataclasses
 import functools
-import os
-import re
-import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dynfew.backbones.embedder import Embedder, Unloaded
+from dynfew.backbones.embedder import Embedder
 from dynfew.backbones.spec import BackboneSpec, hash_weights
 from dynfew.backbones.weights import catalogue
-from dynfew.base import disk, storage
+from dynfew.base import storage
 from dynfew.base.storage import Arrays
-from dynfew.errors import DynfewError
 from dynfew.features import Features
 from dynfew.model import migrations
+from dynfew.model.classes.names import caption
 from dynfew.model.exclusions import blank_images
-from dynfew.model.heads.base import FitInputs
-from dynfew.model.heads.relational import Verifier
+from dynfew.model.learner import FitInputs
+from dynfew.model.loaded import Loaded
+from dynfew.model.relational import Verifier
 from dynfew.model.tuning import Tuning, ridge_for, shipped, tuning_of
-from dynfew.settings import DEFAULT_BACKBONE, FROM_SCRATCH, Architecture
+from dynfew.settings import Architecture
 
 if TYPE_CHECKING:
     from dynfew.backbones.networks.base import Backbone
     from dynfew.model.papers.head import PaperHead
-
-MODEL_FILE = "model.npz"
 
 
 @dataclasses.dataclass(eq=False)
@@ -48,15 +44,13 @@ class Model:
     validated_on: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        self._backbone: Backbone | None = None
-        self._embedders: dict[tuple[bool, bool], Embedder] = {}
-        self._loading = threading.RLock()
+        self._loaded = Loaded(self.spec, self.backbone_weights)
 
     @classmethod
     def of(cls, backbone: "Backbone") -> "Model":
         """An untrained one."""
         model = cls(backbone.spec, {} if backbone.spec.source_hash else backbone.get_weights())
-        model._backbone = backbone
+        model._loaded = Loaded(model.spec, model.backbone_weights, backbone)
         return model
 
     @classmethod
@@ -85,8 +79,7 @@ class Model:
     def borrowing(self, earlier: "Model | None") -> "Model":
         """Itself, with whatever an `earlier` model has loaded of the same backbone."""
         if earlier and earlier.fingerprint == self.fingerprint:
-            self._backbone = self._backbone or earlier._backbone
-            self._embedders, self._loading = earlier._embedders, earlier._loading
+            self._loaded = earlier._loaded
         return self
 
     @functools.cached_property
@@ -96,20 +89,10 @@ class Model:
         return self.spec.fingerprint(self.spec.source_hash or hash_weights(weights))
 
     def backbone(self) -> "Backbone":
-        from dynfew.backbones.weights.registry import restore_backbone
-
-        with self._loading:
-            if self._backbone is None:
-                spec = dataclasses.asdict(self.spec)
-                self._backbone = restore_backbone(spec, self.backbone_weights)
-            return self._backbone
+        return self._loaded.backbone()
 
     def embedder(self, exact: bool = False, tiles: bool = False) -> Embedder:
-        with self._loading:
-            if (exact, tiles) not in self._embedders:
-                backbone = Unloaded(self.spec, lambda: self.fingerprint, self.backbone)
-                self._embedders[exact, tiles] = Embedder(backbone, exact=exact, tiles=tiles)
-            return self._embedders[exact, tiles]
+        return self._loaded.embedder(lambda: self.fingerprint, exact, tiles)
 
     def text_vectors(self, texts: Sequence[str]) -> np.ndarray:
         """[len(texts), d], for labels or descriptions. The backbone must have a text tower."""
@@ -152,37 +135,3 @@ class Model:
             blanks.vector,
             self.tuning.background,
         )
-
-
-def caption(text: str) -> str:
-    """A label as the text tower has seen words: `012.Blue_Jay` is "a photo of Blue Jay."."""
-    words = re.sub(r"^\d+[._]+(?=[^\W\d])", "", text)
-    words = re.sub(r"[_/]+|(?<=[a-z]{3})(?=[A-Z][a-z])", " ", words)
-    return f"a photo of {words.strip(' .')}."
-
-
-def open_model(workdir: str | os.PathLike[str] | None, backbone: str | None) -> Model:
-    """The model in a work directory, or else an untrained one on a trained backbone."""
-    if workdir is None:
-        return _untrained(backbone or DEFAULT_BACKBONE)
-    if backbone is not None:
-        raise DynfewError("a model brings its own backbone: give one or the other")
-    if not Path(workdir, MODEL_FILE).is_file():
-        raise DynfewError(
-            f"{workdir} holds no {MODEL_FILE}: give a work directory of `dynfew train`"
-        )
-    disk.warn_if_unfinished(Path(workdir))
-    return Model.load(Path(workdir, MODEL_FILE))
-
-
-def _untrained(backbone: str) -> Model:
-    if backbone in FROM_SCRATCH:
-        raise DynfewError(
-            f"{backbone} has no pretrained weights: run `dynfew train --backbone={backbone}` "
-            "and give its work directory as --model"
-        )
-    if spec := catalogue.prepared_spec(backbone):
-        return Model(spec)
-    from dynfew.backbones.weights.registry import load_backbone
-
-    return Model.of(load_backbone(backbone))

@@ -8,11 +8,12 @@ from dynfew.backbones.spec import BackboneSpec
 from dynfew.backbones.weights.catalogue import RECORDS
 from dynfew.base import storage
 from dynfew.features import Array
+from dynfew.model.bi_attention import Attention
 from dynfew.model.calibration.prior import Priors
-from dynfew.model.heads.background import Background
-from dynfew.model.heads.base import USUAL_RIDGE
-from dynfew.model.heads.relational import Relational, Verifier
-from dynfew.model.similarity import Attention, Similarity
+from dynfew.model.classes.background import Background
+from dynfew.model.learner import USUAL_RIDGE
+from dynfew.model.relational import Relational, Verifier
+from dynfew.model.similarity import Similarity
 from dynfew.model.whitening import Whitening
 
 TUNED = Path(__file__).with_name("tuned")

@@ -3,8 +3,9 @@
 import numpy as np
 
 from dynfew.base.arrays import unit
-from dynfew.model.heads.relational import Verifier
-from dynfew.model.similarity import Similarity, directions
+from dynfew.model.bi_attention import directions
+from dynfew.model.relational import Verifier
+from dynfew.model.similarity import Similarity
 from dynfew.model.whitening import Whitening
 from dynfew.training.examples import Examples
 

@@ -9,10 +9,10 @@ from dynfew.base.runtime import tf
 from dynfew.base.storage import Arrays
 from dynfew.features import Features
 from dynfew.model.graph_cache import GraphCache
-from dynfew.model.heads.base import FitInputs
-from dynfew.model.heads.relational import MOST_EXAMPLES
+from dynfew.model.learner import FitInputs
 from dynfew.model.migrations import upgraded_checkpoint
 from dynfew.model.papers.head import PaperHead
+from dynfew.model.relational import MOST_EXAMPLES
 from dynfew.model.tuning import ridge_for, shipped
 from dynfew.settings import TrainSettings
 from dynfew.training import adaptation, distribution, loop

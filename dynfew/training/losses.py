@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from dynfew.base.arrays import products, unit
 from dynfew.base.runtime import tf
-from dynfew.model.heads.relational import Relational
+from dynfew.model.relational import Relational
 from dynfew.settings import TrainSettings
 from dynfew.training.distortion import as_in_a_gallery, distorted
 

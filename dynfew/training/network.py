@@ -7,9 +7,9 @@ import numpy as np
 from dynfew.backbones.networks.base import Backbone
 from dynfew.base import storage
 from dynfew.base.layers import Module, parameter, statistic
-from dynfew.model.heads.relational import SETTINGS, Verifier
 from dynfew.model.model import Model
 from dynfew.model.papers.head import PaperHead
+from dynfew.model.relational import SETTINGS, Verifier
 from dynfew.model.tuning import tuning_of
 from dynfew.model.whitening import MOST_DIRECTIONS, Whitening
 from dynfew.settings import TrainSettings

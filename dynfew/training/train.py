@@ -8,7 +8,7 @@ from dynfew.backbones.embedder import Embedder
 from dynfew.backbones.weights.registry import load_backbone
 from dynfew.base.runtime import describe_devices
 from dynfew.errors import DynfewError, log, some
-from dynfew.model.model import MODEL_FILE
+from dynfew.model.opening import MODEL_FILE
 from dynfew.settings import Architecture, TrainSettings
 from dynfew.sources.folders import ImageSet
 from dynfew.training import distribution, loop

@@ -24,7 +24,7 @@ from dynfew.gallery.store.records import STRANGERS, UNLABELLED, EnrolResult, Qua
 from dynfew.gallery.store.tables import FIT, Store, StoredNetwork, now, transaction
 from dynfew.images import reading
 from dynfew.images.reading import ImageLike
-from dynfew.model.heads.pile import MOST_PILE
+from dynfew.model.classes.pile import MOST_PILE
 from dynfew.model.model import Model
 from dynfew.sources.inputs import LabelledImage
 

@@ -15,7 +15,7 @@ from dynfew.gallery.store.tables import transaction
 from dynfew.images import reading
 from dynfew.images.reading import Box
 from dynfew.model.model import Model
-from dynfew.settings import Aims
+from dynfew.settings import Targets
 from dynfew.sources import inputs
 from dynfew.sources import inspection as inspection_sets
 from dynfew.sources.inputs import Images, LabelledImage, Source
@@ -63,9 +63,9 @@ class Request:
             self._good = {x.digest: x.path for x in examples if x.label == "good"}
             self._is_classifier = bool(self._classes) and store.get("kind") == CLASSIFIER
 
-    def add_aims(self, **aims: float | None) -> None:
-        given = {name: float(value) for name, value in aims.items() if value is not None}
-        Aims(**given)  # Checks them.
+    def add_targets(self, **targets: float | None) -> None:
+        given = {name: float(value) for name, value in targets.items() if value is not None}
+        Targets(**given)  # Checks them.
         self.settings |= given
 
     def add_images(self, images: Images, label: str | None) -> None:

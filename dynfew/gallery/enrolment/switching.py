@@ -11,7 +11,8 @@ from dynfew.gallery.features import best_source
 from dynfew.gallery.store.records import UNLABELLED
 from dynfew.gallery.store.tables import StoredNetwork, transaction
 from dynfew.images.reading import ImageLike
-from dynfew.model.model import MODEL_FILE, Model, open_model
+from dynfew.model.model import Model
+from dynfew.model.opening import MODEL_FILE, open_model
 from dynfew.sources.labels import as_text
 
 NO_MODEL = "none"

@@ -26,7 +26,7 @@ from dynfew.gallery.store.records import (
 )
 from dynfew.images.reading import Box
 from dynfew.images.reading import digest as digest_of
-from dynfew.settings import Aims
+from dynfew.settings import Targets
 
 Ids = Iterable[int] | int
 
@@ -36,7 +36,7 @@ EXAMPLE_TABLES = {"examples": "id", "pictures": "example", "embeddings": "exampl
 _EXAMPLES = "examples JOIN classes ON class = classes.id"
 # Of a row of `classes`. A class may have a description in place of photos.
 IN_USE = "(description IS NOT NULL OR EXISTS (SELECT 1 FROM examples WHERE class = classes.id))"
-_DEFAULTS = dataclasses.asdict(Aims()) | {
+_DEFAULTS = dataclasses.asdict(Targets()) | {
     "names": False,
     "rotation": False,
     "chosen_kind": "",
@@ -83,7 +83,7 @@ class Store:
     """One transaction on a gallery. Examples, classes and settings change through a `Recorder`.
 
     The settings are `kind`, `chosen_kind`, `rotation`,
-    `network` (an id), the fields of `Aims`, `names`, `threshold`,
+    `network` (an id), the fields of `Targets`, `names`, `threshold`,
     `created`, `changed` and `revision`, which is new after every change.
     """
 
@@ -110,8 +110,8 @@ class Store:
         self.set("revision", uuid.uuid4().hex)
         self.set("changed", now())
 
-    def aims(self) -> Aims:
-        return Aims(*(self.get(field.name) for field in dataclasses.fields(Aims)))
+    def targets(self) -> Targets:
+        return Targets(*(self.get(field.name) for field in dataclasses.fields(Targets)))
 
     def state(self, labels: bool = True) -> str:
         """A hash of all that a fit follows from. Unlike the revision, `undo` brings it back.
@@ -121,7 +121,7 @@ class Store:
         query = f"SELECT digest, {'label' if labels else 'class'}, role FROM {_EXAMPLES} ORDER BY 1"
         settings = [self.get(name) for name in ("network", "kind", "names", "rotation")]
         words = self.texts() if self.get("names") else self.descriptions()
-        parts = self.run(query).fetchall(), words, self.aims(), settings
+        parts = self.run(query).fetchall(), words, self.targets(), settings
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
     def threshold(self) -> float | None:
@@ -136,7 +136,7 @@ class Store:
             kind=self.get("kind"),
             backbone=backbone,
             model=model,
-            **dataclasses.asdict(self.aims()),
+            **dataclasses.asdict(self.targets()),
             threshold=self.threshold(),
             names=bool(self.get("names")),
             rotation=bool(self.get("rotation")),

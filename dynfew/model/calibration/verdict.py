@@ -8,7 +8,7 @@ import numpy as np
 from dynfew.base.arrays import namespace
 from dynfew.features import Array
 from dynfew.model.calibration.trials import PlattScaling
-from dynfew.settings import Aims
+from dynfew.settings import Targets
 
 VERDICTS = "none", "unsure", "sure"
 SURE = VERDICTS.index("sure")
@@ -48,17 +48,21 @@ class Confidence(NamedTuple):
 
 
 def least_sure(
-    confidence: np.ndarray, is_wrong: np.ndarray, weights: np.ndarray, trust: float, aims: Aims
+    confidence: np.ndarray,
+    is_wrong: np.ndarray,
+    weights: np.ndarray,
+    trust: float,
+    targets: Targets,
 ) -> float:
     """The lowest confidence at which sure answers keep to the budget.
 
     The first three [Q] are of trials and stand-ins for strangers, and `trust` is from 0 to 1.
     """
-    floor = 1 - aims.max_error * (_LEEWAY[0] + (_LEEWAY[1] - _LEEWAY[0]) * trust**2)
+    floor = 1 - targets.max_error * (_LEEWAY[0] + (_LEEWAY[1] - _LEEWAY[0]) * trust**2)
     if not len(confidence):
         return floor
     order, seen = np.argsort(-confidence), len(confidence) / (len(confidence) + _TRIALS)
     errors = (seen * is_wrong + (1 - seen) * (1 - confidence)) * weights
-    budget = aims.max_error * (1 + _PESSIMISM * (1 - seen))
+    budget = targets.max_error * (1 + _PESSIMISM * (1 - seen))
     within = confidence[order][np.cumsum(errors[order]) <= budget * np.cumsum(weights[order])]
-    return max(floor, float(within[-1]) if len(within) else 1 - aims.max_error * (1 - seen))
+    return max(floor, float(within[-1]) if len(within) else 1 - targets.max_error * (1 - seen))

@@ -12,7 +12,7 @@ import numpy as np
 from dynfew.backbones.tiles import VIEWS
 from dynfew.base.arrays import in_pieces, namespace, products, sigmoid, unit
 from dynfew.features import Array, Features
-from dynfew.model.similarity import directions
+from dynfew.model.bi_attention import directions
 
 # The whole image's share in the map. It sees a part's shape, and the quarters its surface.
 _WHOLE = 0.25

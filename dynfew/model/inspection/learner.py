@@ -11,12 +11,12 @@ from dynfew.backbones.tiles import VIEWS
 from dynfew.base.arrays import ranks, unit
 from dynfew.features import Features
 from dynfew.images.reading import Box
+from dynfew.model.bi_attention import directions
 from dynfew.model.calibration.folds import member_folds
 from dynfew.model.calibration.trials import PlattScaling
 from dynfew.model.calibration.verdict import Confidence, least_sure
 from dynfew.model.classifier import Calibration
 from dynfew.model.duplicates import near_copies
-from dynfew.model.heads.base import FitInputs, HeldOut, Learner
 from dynfew.model.inspection.classifier import DEFECTIVE, Inspection
 from dynfew.model.inspection.head import (
     OF_THE_PEAK,
@@ -26,8 +26,8 @@ from dynfew.model.inspection.head import (
     InspectionHead,
     cell_order,
 )
-from dynfew.model.similarity import directions
-from dynfew.settings import Aims
+from dynfew.model.learner import FitInputs, HeldOut, Learner
+from dynfew.settings import Targets
 
 # Of each product, this many good parts count, and the first few of those have moved copies.
 MOST_EXAMPLES, MOST_MOVED = 48, 8
@@ -116,16 +116,16 @@ class InspectionLearner(Learner):
             queries = head.describe(self.examples.take(fold))
             yield HeldOut(fold, head, queries, head.scores(queries))
 
-    def classifier(self, labels: Sequence[str], aims: Aims, sure: float | None) -> Inspection:
+    def classifier(self, labels: Sequence[str], targets: Targets, sure: float | None) -> Inspection:
         head, trials = self.fit(np.arange(len(self.owners))), self._trials
         good, defects = (np.array([*map(x.inv_cdf, _LEVELS)]) for x in (NormalDist(), _DEFECTS))
         # Widened for the doubt about a mean that few trials gave.
         good *= (doubt := math.sqrt(1 + 1 / (1 + trials / self.classes)))
-        threshold = doubt * NormalDist().inv_cdf(1 - aims.accept_rate)
+        threshold = doubt * NormalDist().inv_cdf(1 - targets.accept_rate)
         known = PlattScaling.fit(good, defects)
-        confidence = Confidence.fit(known, np.ones(self.classes, bool), aims.stranger_share)
+        confidence = Confidence.fit(known, np.ones(self.classes, bool), targets.stranger_share)
         if sure is None:
-            both, share = np.concat([good, defects]), aims.stranger_share
+            both, share = np.concat([good, defects]), targets.stranger_share
             passes = both >= threshold
             is_defect = np.repeat([False, True], len(good))[passes]
             stream = (
@@ -133,7 +133,7 @@ class InspectionLearner(Learner):
                 is_defect,
                 np.where(is_defect, share, 1 - share),
             )
-            sure = least_sure(*stream, trials / (trials + _PRIOR_TRIALS), aims)
+            sure = least_sure(*stream, trials / (trials + _PRIOR_TRIALS), targets)
         numbers = np.float32(_STEEPNESS), np.float32(threshold)
         calibration = Calibration(*numbers, known, known, confidence, np.float32(sure))
         parts = head, calibration, self.exclusions, self.inputs.verifier

@@ -3,8 +3,8 @@
 from dynfew.base.pieces import in_pieces
 from dynfew.base.runtime import tf
 from dynfew.features import Features
-from dynfew.model.heads.ridge import KernelRidge, Landmarks
 from dynfew.model.model import Model
+from dynfew.model.ridge import KernelRidge, Landmarks
 from dynfew.model.similarity import Similarity, distance_between_classes
 from dynfew.model.tuning import ridge_for
 from dynfew.serving.export.rows import Outputs

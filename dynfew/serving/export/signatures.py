@@ -12,8 +12,8 @@ from dynfew.base.runtime import tf
 from dynfew.features import Features
 from dynfew.model.classifier import Answers, Classifier
 from dynfew.model.graph_cache import GraphCache
-from dynfew.model.heads.relational import Verifier
 from dynfew.model.model import Model
+from dynfew.model.relational import Verifier
 from dynfew.serving.export.decoding.pixels import decode
 from dynfew.serving.export.n_way import n_way
 from dynfew.serving.export.rows import (

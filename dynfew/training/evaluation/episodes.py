@@ -9,8 +9,8 @@ import numpy as np
 from dynfew.errors import DynfewError
 from dynfew.model.classifier import Answers
 from dynfew.model.fitting import fit, learner_of
-from dynfew.model.heads.base import FitInputs
-from dynfew.model.heads.relational import Verifier
+from dynfew.model.learner import FitInputs
+from dynfew.model.relational import Verifier
 from dynfew.training.batcher import STRANGER, Batcher, require_classes
 from dynfew.training.examples import Examples
 

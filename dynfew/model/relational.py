@@ -57,21 +57,29 @@ class Relational(NamedTuple):
         """
         xp = namespace(to_query)
         same = xp.eye(outer_sizes(used, 0)[-1], dtype=xp.float32)
-        query = self._log_distances(1 - to_query)
-        pair = self._log_distances((1 - among) * (1 - same[..., None]))
-        hidden = (
-            dense(query, self.g_first)[..., :, None, :]
-            + dense(query, self.g_second)[..., None, :, :]
-            + (dense(pair, self.g_pair) + (self.g_measured * self.is_measured + self.g_bias))
-        )
-        relations = xp.maximum(dense(xp.maximum(hidden, 0.0), self.g_out) + self.g_out_bias, 0.0)
+        relations = self.g_theta(1 - to_query, (1 - among) * (1 - same[..., None]))
         # Both orders of each pair count, and a lone example pairs with itself.
         count = xp.sum(used, -1, keepdims=True)
         pairs = (
             xp.where(count[..., None] > 1, 1 - same, same) * used[..., None] * used[..., None, :]
         )
         weights = pairs / xp.sum(pairs, (-2, -1), keepdims=True)
-        mean = xp.sum(relations * weights[..., None], (-3, -2))
+        return self.f_phi(xp.sum(relations * weights[..., None], (-3, -2)), count)
+
+    def g_theta(self, to_query: Array, among: Array) -> Array:
+        """Distances [..., n, S] and [..., n, n, S] to a relation for each pair: [..., n, n, H]."""
+        xp, query = namespace(to_query), self._log_distances(to_query)
+        bias = self.g_measured * self.is_measured + self.g_bias
+        hidden = (
+            dense(query, self.g_first)[..., :, None, :]
+            + dense(query, self.g_second)[..., None, :, :]
+            + (dense(self._log_distances(among), self.g_pair) + bias)
+        )
+        return xp.maximum(dense(xp.maximum(hidden, 0.0), self.g_out) + self.g_out_bias, 0.0)
+
+    def f_phi(self, mean: Array, count: Array) -> Array:
+        """The `mean` relation [..., H] and the `count` of examples [..., 1] to logits [...]."""
+        xp = namespace(mean)
         hidden = xp.maximum(dense(mean, self.f_mean) + self.f_count / count + self.f_bias, 0.0)
         return xp.sum(hidden * self.f_out, -1) + self.f_out_bias
 
@@ -112,7 +120,7 @@ class Verifier(NamedTuple):
     by_patches: Relational
 
     def network(self, similarities: int) -> Relational:
-        """The one that takes this many."""
+        """The network for one similarity, or for two."""
         return self.by_vectors if similarities == 1 else self.by_patches
 
     def __call__(self, support: Features, used: Array, query: Features) -> Array:

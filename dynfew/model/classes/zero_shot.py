@@ -7,10 +7,10 @@ import numpy as np
 from dynfew.base.arrays import namespace, pick, products, unit
 from dynfew.features import Array, Features
 from dynfew.model.calibration.prior import Expected
+from dynfew.model.classes.calibrated import CalibratingLearner
+from dynfew.model.classes.names import LONE_MEMBERSHIP
 from dynfew.model.classifier import Classifier
-from dynfew.model.heads.base import FitInputs
-from dynfew.model.heads.calibrating import CalibratingLearner
-from dynfew.model.heads.names import LONE_MEMBERSHIP
+from dynfew.model.learner import FitInputs
 
 # Brings the cosine between two photos to the scale of that between a photo and a name.
 _PHOTO_OFFSET, _PHOTO_SCALE = 0.54, 0.5

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dynfew.base.arrays import ranks
-from dynfew.model.heads.ridge import KernelRidge
+from dynfew.model.ridge import KernelRidge
 
 MOST_PILE = 1000
 # Beside this many examples a pile adds nothing, and would only slow the fit.

@@ -11,7 +11,7 @@ import numpy as np
 from dynfew.base.arrays import namespace, products
 from dynfew.features import Array
 from dynfew.model.exclusions import EXCLUDED
-from dynfew.model.heads.ridge import KernelFeatures
+from dynfew.model.ridge import KernelFeatures
 
 _MATCH_WEIGHT = 2.0
 # A gallery whose own examples are less related than the floor lowers it: to this share of the

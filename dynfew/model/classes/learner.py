@@ -1,32 +1,23 @@
-"""The head of a gallery of several classes: the ridge names a class, and the network checks it."""
-
-import math
-from typing import Any, NamedTuple
+"""Fits the head of a gallery of classes."""
 
 import numpy as np
 
-from dynfew.base.arrays import namespace, pick, products, ranks, unit
-from dynfew.features import Array, Features
+from dynfew.base.arrays import ranks, unit
+from dynfew.features import Features
 from dynfew.model.calibration.folds import member_folds, other_classes
 from dynfew.model.calibration.prior import Expected
 from dynfew.model.calibration.trials import PlattScaling, class_balanced, trust
-from dynfew.model.classifier import Classifier
+from dynfew.model.classes import pile
+from dynfew.model.classes.background import Background
+from dynfew.model.classes.calibrated import CalibratingLearner
+from dynfew.model.classes.head import ClassHead, Members, PhotoClassifier
+from dynfew.model.classes.names import Names
 from dynfew.model.duplicates import near_copies
-from dynfew.model.heads import pile
-from dynfew.model.heads.background import Background
-from dynfew.model.heads.base import FitInputs
-from dynfew.model.heads.calibrating import CalibratingLearner
-from dynfew.model.heads.names import Names
-from dynfew.model.heads.relational import MOST_EXAMPLES, Relational, Verifier, representatives
-from dynfew.model.heads.ridge import KernelFeatures, KernelRidge, Landmarks
-from dynfew.model.similarity import best_matches, distance_between_classes
+from dynfew.model.learner import FitInputs
+from dynfew.model.relational import Relational, Verifier
+from dynfew.model.ridge import KernelFeatures, KernelRidge, Landmarks
+from dynfew.model.similarity import distance_between_classes
 
-# A membership is the ridge's score, which knows the rival classes, plus this much of the logit.
-_LOGIT_WEIGHT = 0.1
-# A near copy of an example has a far higher logit, which would skew the spread of the trials.
-_HIGHEST_LOGIT = 4.0
-# A membership loses this share of the nearest counter-example's, as far as that is above the next.
-_COUNTER_WEIGHT, _COUNTER_FLOOR = 0.8, 0.1
 # The prior knows neither counter-examples nor names. Members' memberships are this much lower if
 # all examples are nearer to a counter-example than to another class, and if names choose the class.
 _BESIDE_COUNTERS, _BY_NAMES = 0.6, 0.09
@@ -35,103 +26,7 @@ _WITHIN_A_CLASS = 0.6
 # Fitting matches every example with every landmark, so large galleries get fewer of them.
 _MATCHES = 600_000
 _LANDMARKS = 48, 384
-# For a heat map, this many landmarks show how well a patch matches images at large.
-_BACKGROUND = 24
 _VERIFIER_TRIALS = 300
-
-
-class Members(NamedTuple):
-    """The examples of every class."""
-
-    examples: KernelFeatures
-    starts: Array  # [C]
-    counts: Array  # [C]
-    slots: Array  # [n]: 0, 1, 2 and so on, up to the largest count
-
-    @classmethod
-    def of(cls, examples: KernelFeatures, owners: np.ndarray) -> "Members":
-        counts = np.bincount(owners).astype(np.int32)
-        starts = np.cumsum(counts, dtype=np.int32) - counts
-        examples = examples._replace(plain=examples.plain[:, :0])
-        return cls(examples, starts, counts, np.arange(counts.max(), dtype=np.int32))
-
-    def similarities(self, queries: KernelFeatures, classes: Array) -> tuple[Array, Array, Array]:
-        """What `Relational` takes, for each query and its one of `classes` [Q]."""
-        xp = namespace(queries.vector)
-        starts, counts = (xp.take(x, classes)[:, None] for x in (self.starts, self.counts))
-        rows = starts + xp.minimum(self.slots, counts - 1)
-        used = xp.astype(counts > self.slots, xp.float32)
-        if self.slots.shape[0] > MOST_EXAMPLES:
-            cosines = pick(products(queries.vector, self.examples.vector), rows)
-            chosen, used = representatives(cosines, used)
-            rows = pick(rows, chosen)
-        parts = [xp.take(part, rows, axis=0) for part in self.examples.parts]
-        to_query = [
-            products(q[:, None], x)[:, 0] for q, x in zip(queries.parts, parts, strict=True)
-        ]
-        return xp.stack(to_query, -1), xp.stack([products(x, x) for x in parts], -1), used
-
-
-class ClassHead(NamedTuple):
-    """In `ridge` and `members`, each counter-example follows the classes as one of its own."""
-
-    landmarks: Landmarks
-    ridge: KernelRidge
-    members: Members
-    network: Relational
-    names: Names
-    background: Background
-    classes: Array  # [C]: 0, 1, 2 and so on, for the classes that have photos
-
-    @property
-    def uses_tiles(self) -> bool:
-        return False
-
-    def describe(self, images: Features) -> KernelFeatures:
-        return self.landmarks(images)
-
-    def scores(self, queries: KernelFeatures) -> Array:
-        by_photos = self.ridge(self._joint(queries), slice(self.classes.shape[0]))
-        return self.names.scores(by_photos, queries.plain)
-
-    def membership(self, queries: KernelFeatures, classes: Array) -> Array:
-        xp, count = namespace(queries.vector), self.classes.shape[0]
-        found = self._by_photos(queries, xp.minimum(classes, count - 1))
-        found = self.background.unless_unrelated(found, queries, self.members.examples)
-        found = self.names.memberships(found, queries.plain, classes)
-        if self.ridge.weights.shape[0] == count:
-            return found
-        nearest = xp.argmax(self.ridge(self._joint(queries), slice(count, None)), -1)
-        rival = self._by_photos(queries, count + xp.astype(nearest, xp.int32))
-        return found - _COUNTER_WEIGHT * xp.maximum(rival - _COUNTER_FLOOR, 0.0)
-
-    def _by_photos(self, queries: KernelFeatures, classes: Array) -> Array:
-        logits = self.network(*self.members.similarities(queries, classes))
-        logits = namespace(logits).minimum(logits, _HIGHEST_LOGIT)
-        return self.ridge.of_one(self._joint(queries), classes) + _LOGIT_WEIGHT * logits
-
-    def _joint(self, queries: KernelFeatures) -> Array:
-        return queries.joint(self.landmarks.similarity.attention.share)
-
-
-class PhotoClassifier(Classifier, kind="classifier", head=ClassHead):
-    head: ClassHead
-
-    def heat(
-        self, query: Features, described: Any, examples: Features, known: bool
-    ) -> np.ndarray | None:
-        """What matched the class or, if the image is not known, what did not."""
-        similarity, landmarks, _ = self.head.landmarks
-        if not (len(landmarks) and examples.has_patches):
-            return None
-        asked, own = map(similarity.attention.projected, (query.patches[None], examples.patches))
-        match = best_matches(asked, own)[0][0]
-        heat = -match.max(1)
-        if known:  # A plain background matches every class, and so says nothing of this one.
-            others = landmarks[:: 1 + len(landmarks) // _BACKGROUND]
-            heat = match.mean(1) - np.median(best_matches(asked, others)[0][0], 1)
-        heat = np.maximum(heat - np.median(heat), 0)  # The lower half counts as nothing.
-        return heat.reshape(math.isqrt(len(heat)), -1) / max(heat.max(), 1e-6)
 
 
 class ClassLearner(CalibratingLearner):

@@ -12,10 +12,10 @@ from dynfew.model.calibration.folds import member_folds, other_classes, stranger
 from dynfew.model.calibration.prior import Expected
 from dynfew.model.calibration.trials import PlattScaling, best_temperature, class_balanced, trust
 from dynfew.model.calibration.verdict import Confidence, least_sure
-from dynfew.model.classifier import Calibration, Classifier
-from dynfew.model.heads.base import Head, HeldOut, Learner
-from dynfew.model.heads.relational import Verifier
-from dynfew.settings import Aims
+from dynfew.model.classifier import Calibration, Classifier, Head
+from dynfew.model.learner import HeldOut, Learner
+from dynfew.model.relational import Verifier
+from dynfew.settings import Targets
 
 # Fixed numbers of trials keep the cost linear in the size of the gallery.
 _MOST_TRIALS, _MOST_STRANGERS, _OTHER_CLASSES = 1000, 200, 3
@@ -44,18 +44,20 @@ class CalibratingLearner(Learner):
     def as_strangers(self, most: int) -> Iterator[HeldOut]:
         return self.held_out(stranger_folds(self.owners, most), most)
 
-    def classifier(self, labels: Sequence[str], aims: Aims, sure: float | None) -> Classifier:
+    def classifier(self, labels: Sequence[str], targets: Targets, sure: float | None) -> Classifier:
         head, trials, expected = self.head(), _Trials(self), self.expected()
         members = ScoreDistribution.from_validation(
             trials.best, trials.truth, self.classes, expected
         )
         temperature = trials.temperature(expected.temperature)
-        threshold = members.quantile(1 - aims.accept_rate)
+        threshold = members.quantile(1 - targets.accept_rate)
         strangers, chances = trials.strangers(temperature, members)
         known = PlattScaling.fit(members.sample(), strangers)
-        confidence = Confidence.fit(known, self.by_photos(), aims.stranger_share)
+        confidence = Confidence.fit(known, self.by_photos(), targets.stranger_share)
         if sure is None:
-            sure = trials.least_sure(confidence, temperature, threshold, strangers, chances, aims)
+            sure = trials.least_sure(
+                confidence, temperature, threshold, strangers, chances, targets
+            )
         match = trials.match(head, members) or known
         calibration = Calibration(
             np.float32(temperature),
@@ -118,11 +120,11 @@ class _Trials:
         threshold: float,
         strangers: np.ndarray,
         chances: np.ndarray,
-        aims: Aims,
+        targets: Targets,
     ) -> float:
         if not len(self.truth):
-            return least_sure(np.zeros(0), np.zeros(0), np.zeros(0), 0, aims)
-        share, memberships = aims.stranger_share, np.concat([self.best, strangers])
+            return least_sure(np.zeros(0), np.zeros(0), np.zeros(0), 0, targets)
+        share, memberships = targets.stranger_share, np.concat([self.best, strangers])
         found = [
             confidence(softmax(self._scores * temperature), self.best),
             chances * confidence.member(strangers),
@@ -131,7 +133,7 @@ class _Trials:
         weights = (1 - share) * class_balanced(self.truth), is_wrong[1] * share / len(strangers)
         known = memberships >= threshold
         stream = np.concat(found)[known], np.concat(is_wrong)[known], np.concat(weights)[known]
-        return least_sure(*stream, trust(self.truth, self._classes, for_spread=True), aims)
+        return least_sure(*stream, trust(self.truth, self._classes, for_spread=True), targets)
 
     def match(self, head: Head, members: ScoreDistribution) -> PlattScaling | None:
         """Tells a class's own members from those of other classes, if there are any."""

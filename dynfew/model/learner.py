@@ -1,43 +1,24 @@
-"""What a classifier and an inspection have in common: a head, and a learner that fits it."""
+"""What a classifier and an inspection have in common: a learner, which fits a head."""
 
 import abc
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dynfew.base.arrays import unit
-from dynfew.features import Array, Features
+from dynfew.features import Features
 from dynfew.model.calibration.prior import Priors
+from dynfew.model.classes.background import Background
+from dynfew.model.classifier import Classifier, Head
 from dynfew.model.duplicates import merge_duplicates
 from dynfew.model.exclusions import Exclusions
-from dynfew.model.heads.background import Background
-from dynfew.model.heads.relational import Verifier
-from dynfew.settings import Aims
-
-if TYPE_CHECKING:
-    from dynfew.model.classifier import Classifier
+from dynfew.model.relational import Verifier
+from dynfew.settings import Targets
 
 USUAL_RIDGE = 1.0  # see `KernelRidge.fit`
 _ROWS_AT_ONCE = 500
-
-
-class Head(Protocol):
-    """Named tuples of arrays, which compute in NumPy or in TensorFlow, whichever they hold."""
-
-    @property
-    def uses_tiles(self) -> bool:
-        """Whether it takes the features of `Backbone.tiled`."""
-
-    def describe(self, images: Features) -> Any:
-        """Q images, in the form that the next two methods take."""
-
-    def scores(self, queries: Any) -> Array:
-        """Which class is it? [Q, C]."""
-
-    def membership(self, queries: Any, classes: Array) -> Array:
-        """Is it this class? One score [Q] for each query and its one of `classes` [Q]."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,7 +76,7 @@ class Learner(abc.ABC):
         """From these examples, for those classes that they are of."""
 
     @abc.abstractmethod
-    def classifier(self, labels: Sequence[str], aims: Aims, sure: float | None) -> "Classifier":
+    def classifier(self, labels: Sequence[str], targets: Targets, sure: float | None) -> Classifier:
         """`sure` takes the place of the least confidence that it would choose itself."""
 
     def as_strangers(self, most: int) -> Iterator[HeldOut]:

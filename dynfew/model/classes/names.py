@@ -4,6 +4,7 @@ The examples show how well the names fit, and so decide how much they count. Cod
 no better than chance, and add next to nothing.
 """
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,13 @@ _MEMBERSHIP_GAIN = 0.02
 # A class without photos has a score that is typical of the edge of a class, plus its name's part.
 _EDGE, _LONE_GAIN = 0.12, 4.0
 _SAMPLE = 2000
+
+
+def caption(text: str) -> str:
+    """A label as the text tower has seen words: `012.Blue_Jay` is "a photo of Blue Jay."."""
+    words = re.sub(r"^\d+[._]+(?=[^\W\d])", "", text)
+    words = re.sub(r"[_/]+|(?<=[a-z]{3})(?=[A-Z][a-z])", " ", words)
+    return f"a photo of {words.strip(' .')}."
 
 
 class Line(NamedTuple):

@@ -1,0 +1,1 @@
+"""Names the class of an image: the first kind of classifier."""

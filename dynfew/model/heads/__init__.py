@@ -1,1 +1,0 @@
-"""What turns features into scores."""
