@@ -232,9 +232,9 @@ def test_the_cache_embeds_an_image_once_for_each_backbone_and_precision(
 def test_a_cache_that_cannot_be_written_is_only_a_miss(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("DYNFEW_CACHE", str(tmp_path / "file"))
-    cache = FeatureCache("backbone", "exact")
+    cache = FeatureCache("backbone-exact")
     cache.put("abcd", Features(np.ones(3), np.ones((1, 2), np.int8)))
-    assert cache.get("abcd") is None
+    assert not cache.get("abcd")
 
 
 def test_an_archive_may_exceed_the_limit_on_one_value(gallery):

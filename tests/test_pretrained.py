@@ -270,7 +270,7 @@ print(os.wait()[1], "tensorflow" in sys.modules, file=sys.stderr)
 def test_enrolling_needs_no_tensorflow_and_threads_and_forks_may_predict(
     tmp_path, photos, monkeypatch
 ):
-    open_model(None, "dinov2_small").embedder()
+    open_model(None, "dinov2_small").embedder().runner()
     # A driver's tool alone, without the libraries that TensorFlow needs, must change nothing.
     (tmp_path / "nvidia-smi").touch(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)

@@ -22,18 +22,16 @@ class FeatureCache:
     So kills, concurrent runs, a full disk and deletion at any moment are all harmless.
     """
 
-    def __init__(self, fingerprint: str, precision: str) -> None:
-        self._folder = _root() / f"v{_VERSION}-{fingerprint}-{precision}"
+    def __init__(self, name: str) -> None:
+        self.name, self._folder = name, _root() / f"v{_VERSION}-{name}"
 
-    def get(self, digest: str) -> Features | None:
+    def get(self, digest: str) -> bytes:
+        """An entry for `unpacked`, which is empty on a miss."""
         with contextlib.suppress(OSError, struct.error):
             entry = _path(self._folder, digest).read_bytes()
-            checksum, size, count = _HEADER.unpack_from(entry)
-            if checksum == zlib.crc32(entry[4:]):
-                patches = np.frombuffer(entry, np.int8, offset=_HEADER.size + 4 * size)
-                vector = np.frombuffer(entry, "<f4", size, _HEADER.size)
-                return Features(vector, patches.reshape(count, -1))
-        return None
+            if _HEADER.unpack_from(entry)[0] == zlib.crc32(entry[4:]):
+                return entry
+        return b""
 
     def put(self, digest: str, features: Features) -> None:
         """Of one image, made `compact`."""
@@ -45,6 +43,12 @@ class FeatureCache:
             disk.replacing(_path(self._folder, digest), durable=False) as file,
         ):
             file.write(struct.pack("<I", zlib.crc32(rest)) + rest)
+
+
+def unpacked(entry: bytes) -> Features:
+    _, size, count = _HEADER.unpack_from(entry)
+    patches = np.frombuffer(entry, np.int8, offset=_HEADER.size + 4 * size)
+    return Features(np.frombuffer(entry, "<f4", size, _HEADER.size), patches.reshape(count, -1))
 
 
 def forget(digests: Collection[str]) -> None:

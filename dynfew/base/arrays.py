@@ -2,7 +2,7 @@
 
 import functools
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,7 @@ def _tensorflow() -> types.SimpleNamespace:
         mean=tf.reduce_mean,
         sum=tf.reduce_sum,
         take=tf.gather,
+        top_k=tf.math.top_k,
     )
 
 
@@ -64,6 +65,18 @@ def pick(x: Array, indices: Array) -> Array:
     if isinstance(x, np.ndarray):
         return x[np.arange(len(x))[:, None], indices]
     return namespace(x).take(x, indices, batch_dims=1)
+
+
+def best_first(x: Array, count: int) -> Array:
+    """The places [B, count] of the largest values in each row of [B, n]. Ties keep their order."""
+    if isinstance(x, np.ndarray):
+        return np.argsort(-x, kind="stable")[:, :count]
+    return namespace(x).top_k(x, count).indices
+
+
+def lookup(texts: Sequence[str], indices: Array) -> Array:
+    """The texts at `indices` [...]."""
+    return namespace(indices).take(np.array(texts, object), indices)
 
 
 def in_pieces(function: Callable[[Any], Array], rows: Any, size: Array) -> Array:

@@ -3,11 +3,17 @@
 import contextlib
 import math
 import os
+import sys
 from pathlib import Path
 
 # A container's quota and its period, in the second version of cgroups and in the first.
 _QUOTAS = ("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
 _CGROUP = Path("/sys/fs/cgroup")
+
+
+def child_environment() -> dict[str, str]:
+    """For a Python process that must find the same modules as this one."""
+    return os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
 
 
 def cores() -> int:

@@ -1,16 +1,34 @@
 """Runs a function over a few rows at a time inside a graph, so that memory stays flat."""
 
-from collections.abc import Callable
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from dynfew.base.runtime import tf
 
 # A few pieces of known size need no loop, which LiteRT could not run.
 _MOST_UNROLLED = 8
+_ON_A_GPU = 64
+_growth = contextvars.ContextVar("growth", default=1)
+
+
+@contextlib.contextmanager
+def large_pieces() -> Iterator[None]:
+    """For a graph that is traced for a GPU. Pieces that suit a CPU's cache would leave it idle."""
+    token = _growth.set(_ON_A_GPU)
+    try:
+        yield
+    finally:
+        _growth.reset(token)
 
 
 def in_pieces(function: Callable[[Any], Any], rows: Any, size: int | tf.Tensor) -> Any:
-    """`rows` and the result are tensors, or nests of them, with one first dimension."""
+    """`rows` and the result are tensors, or nests of them, with one first dimension.
+
+    A `size` of 1 is kept exactly, for a function that takes a single row.
+    """
+    size = size if isinstance(size, int) and size == 1 else size * _growth.get()
     first = tf.nest.flatten(rows)[0]
     if isinstance(size, int) and first.shape[0] and first.shape[0] <= _MOST_UNROLLED * size:
         starts = range(0, first.shape[0], size)

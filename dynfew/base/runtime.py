@@ -5,12 +5,17 @@ import ctypes
 import functools
 import importlib.util
 import os
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
 from dynfew.errors import log, muted_stderr
 
-__all__ = ["describe_devices", "fast_dtype", "full_precision", "tf"]
+__all__ = ["describe_devices", "fast_dtype", "full_precision", "has_gpu", "tf", "tracing"]
+
+# Tracing touches TensorFlow's global state, so threads take turns.
+tracing = threading.RLock()
+_settings_before: list[bool] = []
 
 
 def _pip_libraries(pattern: str) -> list[Path]:
@@ -48,31 +53,42 @@ if _BACKEND:
 @functools.cache
 def describe_devices() -> str:
     """TensorFlow's own warning is muted, so this gives it where a GPU was expected."""
-    gpus = tf.config.list_physical_devices("GPU")
+    gpus = tf.config.get_visible_devices("GPU")
     if _CUSOLVER and not gpus and "CUDA_VISIBLE_DEVICES" not in os.environ:
         log.warning("CUDA is installed, but no GPU can be used: TF_CPP_MIN_LOG_LEVEL=0 shows why")
     details = (tf.config.experimental.get_device_details(gpu) for gpu in gpus)
     return ", ".join(f"GPU ({each.get('device_name', 'unnamed')})" for each in details) or "CPU"
 
 
+def has_gpu() -> bool:
+    return bool(tf.config.get_visible_devices("GPU"))
+
+
 @contextlib.contextmanager
 def full_precision() -> Iterator[None]:
-    """Recent GPUs round float32 products to TF32 unless told not to."""
-    before = tf.config.experimental.tensor_float_32_execution_enabled()
-    tf.config.experimental.enable_tensor_float_32_execution(False)
+    """Recent GPUs round float32 products to TF32 unless told not to.
+
+    The setting is the whole process's, so the last thread to leave restores it.
+    """
+    with tracing:
+        _settings_before.append(tf.config.experimental.tensor_float_32_execution_enabled())
+        tf.config.experimental.enable_tensor_float_32_execution(False)
     try:
         yield
     finally:
-        tf.config.experimental.enable_tensor_float_32_execution(before)
+        with tracing:
+            tf.config.experimental.enable_tensor_float_32_execution(_settings_before.pop())
 
 
-@functools.cache
 def fast_dtype() -> tf.DType:
-    """bfloat16 on a CPU that multiplies it in hardware, otherwise float32."""
-    usable = (
-        not tf.config.list_physical_devices("GPU")
-        and os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0"
-        and "ONEDNN_MAX_CPU_ISA" not in os.environ
-        and "avx512_bf16" in _cpu_flags()
-    )
+    """bfloat16 on a device that multiplies it in hardware, otherwise float32."""
+    if gpus := tf.config.get_visible_devices("GPU"):
+        details = map(tf.config.experimental.get_device_details, gpus)
+        usable = all(each.get("compute_capability", (0, 0)) >= (8, 0) for each in details)
+    else:
+        usable = (
+            os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0"
+            and "ONEDNN_MAX_CPU_ISA" not in os.environ
+            and "avx512_bf16" in _cpu_flags()
+        )
     return tf.bfloat16 if usable else tf.float32

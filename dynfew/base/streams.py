@@ -4,12 +4,15 @@ import collections
 import itertools
 import queue
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 A = TypeVar("A")
 B = TypeVar("B")
+
+_PATIENCE = 0.05  # seconds, in which a quick source fills a chunk
 
 
 def chunks(items: Iterable[A], size: int) -> Iterator[list[A]]:
@@ -33,6 +36,8 @@ def as_they_come(items: Iterable[A], most: int) -> Iterator[list[A]]:
     threading.Thread(target=read, daemon=True).start()
     chunk: list[A] = []
     while isinstance(found := waiting.get(), list) and found:
+        if not chunk and waiting.qsize() < most:
+            time.sleep(_PATIENCE)
         chunk += found
         if len(chunk) == most or waiting.empty():
             yield chunk
@@ -48,10 +53,13 @@ def map_ahead(
 ) -> Iterator[B]:
     """`map` on threads, in order, never more than `ahead` results in front of the reader."""
     pending: collections.deque[Future[B]] = collections.deque()
-    with ThreadPoolExecutor(threads) as pool:
+    pool = ThreadPoolExecutor(threads)
+    try:
         for item in items:
             pending.append(pool.submit(function, item))
             if len(pending) > ahead:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -23,6 +23,16 @@ class Neighbour(NamedTuple):
     similarity: float
 
 
+class Explanation:
+    """Of one answer. A gallery's own kind computes each part when it is first read."""
+
+    def __init__(self, nearest: tuple[Neighbour, ...] = (), heat_map: np.ndarray | None = None):
+        self.nearest, self.heat_map = nearest, heat_map
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Explanation, (self.nearest, self.heat_map)
+
+
 @dataclasses.dataclass(frozen=True)
 class Prediction:
     """`label` is the best class, `confidence` the chance that acting on it is right, and `verdict`
@@ -30,8 +40,6 @@ class Prediction:
     "unsure" or "defective", and a refused part's label is its defect.
 
     An image that cannot be read has only `path` and `error`. `path` is None unless it was a file.
-    `heat_map` is a grid over the whole image, from 0 to 1: what matched the class or, if the
-    image is not known or the gallery is an inspection, what did not.
     """
 
     path: str | None
@@ -47,16 +55,26 @@ class Prediction:
     box: Box | None = None  # if a label file gave one
     product: str | None = None  # in an inspection
     spot: Box | None = None  # in an inspection: around the worst place, as shares of the image
-    nearest: tuple[Neighbour, ...] = ()
-    heat_map: np.ndarray | None = dataclasses.field(default=None, compare=False, repr=False)
+    why: Explanation = dataclasses.field(default=Explanation(), compare=False, repr=False)
     image: ImageLike | None = dataclasses.field(default=None, compare=False, repr=False)  # as given
+
+    @property
+    def nearest(self) -> tuple[Neighbour, ...]:
+        return self.why.nearest
+
+    @property
+    def heat_map(self) -> np.ndarray | None:
+        """A grid over the whole image, from 0 to 1: what matched the class or, if the image is not
+        known or the gallery is an inspection, what did not.
+        """
+        return self.why.heat_map
 
     def as_dict(self) -> dict[str, Any]:
         """The fields that are set, but for the heat map and the image, ready for JSON."""
         lists = {
             name: [x._asdict() for x in getattr(self, name)] or None for name in ("top", "nearest")
         }
-        fields = vars(self) | lists | {"heat_map": None, "image": None}
+        fields = vars(self) | lists | {"why": None, "image": None}
         return {"path": self.path} | {k: v for k, v in fields.items() if v is not None}
 
     def _repr_html_(self) -> str:

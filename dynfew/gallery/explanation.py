@@ -1,16 +1,18 @@
 """Why a gallery answered as it did: the nearest examples, and a heat map."""
 
 import contextlib
+import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dynfew.base.arrays import unit
 from dynfew.errors import DynfewError
 from dynfew.features import Features
-from dynfew.gallery.answers import Neighbour
+from dynfew.gallery.answers import Explanation, Neighbour
 from dynfew.gallery.store.records import Example
 from dynfew.gallery.store.tables import transaction
 from dynfew.model.classifier import Classifier
@@ -20,48 +22,74 @@ _CLASSES, _EXAMPLES = 3, 2
 _SHORTLIST = 8
 
 
+class _Class(NamedTuple):
+    label: str
+    examples: list[Example]
+    features: Features
+
+
 class Explainer:
-    """Reads a class's examples when an answer first needs them."""
+    """Reads a class's examples when an answer first names it."""
 
     def __init__(self, path: Path, backbone: str, classifier: Classifier) -> None:
         self._path, self._backbone, self._classifier = path, backbone, classifier
-        self._class = functools.lru_cache(64)(self._read_class)
+        self._classes: dict[str, _Class] = {}
 
-    def nearest(self, query: Features, labels: Sequence[str]) -> tuple[Neighbour, ...]:
-        """The nearest few of each of the first few `labels`, for one image."""
-        found, similarity = [], self._classifier.verifier.similarity
-        # Tiles do not match the patches that are read here.
-        asked = query.without_patches() if self._classifier.head.uses_tiles else query
-        for label in labels[:_CLASSES]:
-            examples, features = self._shortlist(query, label)
+    def __call__(
+        self, query: Features, described: Any, row: int, labels: Iterable[str], known: bool
+    ) -> Explanation:
+        """For one image, which is that `row` of a `described` batch. Its best label comes first."""
+        classes = [self._classes.get(x) or self._read(x) for x in [*labels][:_CLASSES]]
+        return _OnDemand(self._classifier, classes, query, described, row, known)
+
+    def _read(self, label: str) -> _Class:
+        """A class that was removed since the fit has no examples to show."""
+        found = _Class(label, [], Features.of_vectors(np.zeros((0, 0))))
+        with contextlib.suppress(DynfewError), transaction(self._path) as store:
+            if store.network().backbone == self._backbone:
+                embedded = store.embedded(self._backbone, label)
+                if examples := [each for each in store.examples(label) if each.id in embedded]:
+                    features = store.features([e.id for e in examples], self._backbone)
+                    found = _Class(label, examples, features)
+        return self._classes.setdefault(label, found)
+
+
+@dataclasses.dataclass(eq=False)
+class _OnDemand(Explanation):
+    """Each part costs about as much as the answer, and most callers read neither.
+
+    It holds all that it needs, so a later change to the gallery does not reach it.
+    """
+
+    classifier: Classifier
+    classes: list[_Class]
+    query: Features
+    described: Any
+    row: int
+    known: bool
+
+    @functools.cached_property
+    def nearest(self) -> tuple[Neighbour, ...]:  # type: ignore[override]
+        found, similarity = [], self.classifier.verifier.similarity
+        asked = similarity.prepared(self.query.take(None))
+        for label, examples, features in map(self._shortlist, self.classes):
             if not examples:
                 continue
-            pairs = similarity(*map(similarity.prepared, (asked.take(None), features)))
-            [alike] = similarity.kernel(pairs)
+            [alike] = similarity.kernel(similarity(asked, similarity.prepared(features)))
             for row in np.argsort(-alike, kind="stable")[:_EXAMPLES]:
                 found.append(
                     Neighbour(examples[row].id, label, examples[row].path, float(alike[row]))
                 )
         return tuple(found)
 
-    def heat_map(
-        self, query: Features, described: object, label: str, known: bool
-    ) -> np.ndarray | None:
-        """[side, side] from 0 to 1, or None if the examples have no patches."""
-        return self._classifier.heat(query, described, self._shortlist(query, label)[1], known)
+    @functools.cached_property
+    def heat_map(self) -> np.ndarray | None:  # type: ignore[override]
+        own, examples = self.described.take([self.row]), self._shortlist(self.classes[0]).features
+        return self.classifier.heat(self.query, own, examples, self.known)
 
-    def _shortlist(self, query: Features, label: str) -> tuple[list[Example], Features]:
-        examples, features = self._class(label)
-        if not examples:
-            return examples, features
-        rows = np.argsort(-(unit(features.vector) @ query.vector), kind="stable")[:_SHORTLIST]
-        return [examples[row] for row in rows], features.take(rows)
-
-    def _read_class(self, label: str) -> tuple[list[Example], Features]:
-        """A class that was removed since the fit has no examples to show."""
-        with contextlib.suppress(DynfewError), transaction(self._path) as store:
-            if store.network().backbone == self._backbone:
-                embedded = store.embedded(self._backbone, label)
-                if examples := [each for each in store.examples(label) if each.id in embedded]:
-                    return examples, store.features([e.id for e in examples], self._backbone)
-        return [], Features.of_vectors(np.zeros((0, 0)))
+    def _shortlist(self, whole: _Class) -> _Class:
+        if not whole.examples:
+            return whole
+        cosines = unit(whole.features.vector) @ self.query.vector
+        rows = np.argsort(-cosines, kind="stable")[:_SHORTLIST]
+        return _Class(whole.label, [whole.examples[row] for row in rows], whole.features.take(rows))

@@ -1,32 +1,32 @@
-"""Answers from a gallery: one backbone pass and one scoring call for each image."""
+"""Answers from a gallery."""
 
 import contextlib
-import dataclasses
 import functools
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from dynfew.backbones.embedder import Embedded
+from dynfew.backbones.loading import Source
 from dynfew.backbones.spec import hash_weights
-from dynfew.base.streams import chunks
+from dynfew.base.progress import progress
+from dynfew.base.storage import Json
 from dynfew.errors import DynfewError
 from dynfew.features import Features
-from dynfew.gallery.answers import Candidate, Prediction
+from dynfew.gallery.answers import Candidate, Explanation, Prediction
 from dynfew.gallery.contents import Contents, contents_of, stored_model
 from dynfew.gallery.explanation import Explainer
+from dynfew.gallery.scoring import Scored, Scorer
 from dynfew.gallery.store.tables import FIT, no_such_class, transaction
-from dynfew.images.reading import ImageLike, Region
-from dynfew.model.classifier import EDITION, Answers
+from dynfew.images.reading import ImageLike, Region, note_stacks
+from dynfew.model.classifier import EDITION
 from dynfew.model.fitting import from_bytes
 from dynfew.model.model import Model
+from dynfew.model.rows import by_row
 from dynfew.sources.inputs import path_of
 
-# NumPy's threads spin after scoring, and would take a core from the backbone's next image.
-_EMBEDDED_IN_A_ROW = 16
+_NO_REASON = Explanation()
 
 
 class Predictor:
@@ -51,6 +51,7 @@ class Predictor:
         parts = contents_hash, self.model.fingerprint, sorted(self.model.head_weights), EDITION
         self.state = hash_weights([np.array(repr(parts)), *self.model.head_weights.values()])[:16]
         self._explainer = Explainer(path, self.model.fingerprint, classifier)
+        self._scorers: dict[bool, Scorer] = {}
 
     def contents(self) -> Contents:
         """What the fit was made from."""
@@ -71,18 +72,17 @@ class Predictor:
             raise no_such_class(label, self.classifier.verifiable)
         return None if label is None else self.labels.index(label)
 
+    def scorer(self, exact: bool = False) -> Scorer:
+        if exact not in self._scorers:
+            embedder = self.model.embedder(exact, self.classifier.head.uses_tiles)
+            self._scorers[exact] = Scorer(self.classifier, embedder)
+        return self._scorers[exact]
+
     def embedded(
-        self,
-        images: Sequence[ImageLike],
-        *,
-        exact: bool,
-        cached: bool,
-        pictures: bool = False,
-        quiet: bool = False,
+        self, images: Sequence[ImageLike], *, exact: bool, cached: bool, quiet: bool = False
     ) -> Iterator[Embedded]:
         """With the features that this gallery scores."""
-        embedder = self.model.embedder(exact, self.classifier.head.uses_tiles)
-        return embedder(images, cached=cached, pictures=pictures, quiet=quiet)
+        return self.scorer(exact).embedder(images, cached=cached, quiet=quiet)
 
     def __call__(
         self,
@@ -94,58 +94,51 @@ class Predictor:
         cached: bool = False,
         pictures: bool = False,
         quiet: bool = False,
+        contents: Iterable[Source] | None = None,
     ) -> Iterator[tuple[Prediction, Embedded]]:
-        """The answers in order, as they come."""
+        """The answers in order, as they come. Any `contents` are read in place of the images."""
         if top_k < 1:
             raise DynfewError(f"top_k must be at least 1, not {top_k}")
-        asked = None if label is None else np.array([self.class_number(label)])
-        items = self.embedded(images, exact=exact, cached=cached, pictures=pictures, quiet=quiet)
+        note_stacks(() if contents else images)
+        asked, count = self.class_number(label), len(images)
+        batches = self.scorer(exact)(contents or images, count, asked, top_k, cached, pictures)
 
-        def answer(image: ImageLike, item: Embedded) -> tuple[Prediction, Embedded]:
-            found = Prediction(None, error=item.error)
-            if item.features is not None:
-                found = self._prediction(item.features, asked, top_k)
-            box = image.box if isinstance(image, Region) else None
-            return dataclasses.replace(found, path=path_of(image), box=box, image=image), item
+        def answers() -> Iterator[tuple[Prediction, Embedded]]:
+            given = iter(images)
+            for batch in batches:
+                rows = self._explained(batch, asked is not None)
+                for item, image in zip(batch.items, given, strict=False):
+                    fields, why = ({"error": item.error}, _NO_REASON) if item.error else next(rows)
+                    box = image.box if isinstance(image, Region) else None
+                    yield Prediction(path_of(image), **fields, box=box, why=why, image=image), item
 
-        return map(answer, images, itertools.chain.from_iterable(chunks(items, _EMBEDDED_IN_A_ROW)))
+        return iter(progress(answers(), "embedding", count, quiet=quiet))
 
-    def brief(
-        self,
-        queries: Features,
-        asked: np.ndarray | None = None,
-        top_k: int = 5,
-        described: Any = None,
-    ) -> list[Prediction]:
+    def brief(self, queries: Features) -> list[Prediction]:
         """Without their paths and explanations."""
-        described = self.classifier.head.describe(queries) if described is None else described
-        found = []
-        for row, parts in enumerate(zip(*self.classifier(queries, asked, described), strict=True)):
-            answer = Answers(*parts)
-            shares, product, spot = answer.probabilities, None, None
-            order = np.argsort(-shares, kind="stable")[:top_k]
-            if len(answer.spot):
-                product, order = self.labels[described.product[row]], order[shares[order] > 0]
-                spot = (*answer.spot.astype(float).round(4).tolist(),)
-            top = tuple(Candidate(self.labels[index], float(shares[index])) for index in order)
-            known = bool(answer.known), float(answer.known_probability)
-            verdict = self.classifier.verdicts[answer.verdict], float(answer.confidence)
-            match = None if asked is None else float(answer.match_probability)
-            found.append(
-                Prediction(None, *top[0], *known, *verdict, top, match, product=product, spot=spot)
-            )
-        return found
+        scored = self.scorer().of_features(queries)
+        return [Prediction(None, **fields) for fields in _fields(scored, False)]
 
-    def _prediction(self, query: Features, asked: np.ndarray | None, top_k: int) -> Prediction:
-        described = self.classifier.head.describe(query.take(None))
-        [found] = self.brief(query.take(None), asked, top_k, described)
-        labels = dict.fromkeys(
-            [*(each.label for each in found.top), *filter(None, [found.product])]
+    def _explained(self, batch: Scored, was_asked: bool) -> Iterator[tuple[Json, Explanation]]:
+        assert batch.features is not None
+        # An answer keeps no more than its explanation needs, and tiles match no stored patches.
+        is_tiled = self.classifier.head.uses_tiles
+        queries = (batch.features.without_patches() if is_tiled else batch.features).compact()
+        for row, fields in enumerate(_fields(batch, was_asked)):
+            labels = [*(each.label for each in fields["top"]), fields.get("product")]
+            query, named = queries.take(row), filter(None, dict.fromkeys(labels))
+            yield fields, self._explainer(query, batch.described, row, named, fields["known"])
+
+
+def _fields(batch: Scored, was_asked: bool) -> Iterator[Json]:
+    """Of a `Prediction`, for each readable image."""
+    for row in by_row(batch.columns):
+        top: Iterable[Candidate] = map(
+            Candidate, row.pop("top_labels"), row.pop("top_probabilities")
         )
-        return dataclasses.replace(
-            found,
-            nearest=self._explainer.nearest(query, [*labels]),
-            heat_map=self._explainer.heat_map(
-                query, described, found.top[0].label, bool(found.known)
-            ),
-        )
+        if "spot" in row:  # A part is only ever its product or one kind of defect.
+            top = (each for each in top if each.probability)
+            row["spot"] = tuple(round(side, 4) for side in row["spot"])
+        row["top"] = (*top,)
+        row["match_probability"] = row["match_probability"] if was_asked else None
+        yield row

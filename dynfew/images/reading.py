@@ -92,11 +92,12 @@ def encoded(image: ImageLike) -> bytes:
         status = os.stat(image)
         if not stat.S_ISREG(status.st_mode):  # Reading a pipe could wait for ever.
             raise UnreadableImageError("not a regular file")
-        if Path(image).suffix.lower() in RAW_SUFFIXES:
+        if os.path.splitext(image)[1].lower() in RAW_SUFFIXES:
             raise UnreadableImageError("a RAW file: export it as JPEG or TIFF")
         if status.st_size > MAX_FILE_BYTES:
             raise UnreadableImageError(f"above the limit of {MAX_FILE_BYTES // 10**6} MB a file")
-        return Path(image).read_bytes()
+        with open(image, "rb", buffering=0) as file:
+            return file.read()
     except OSError as error:
         raise UnreadableImageError(error.strerror) from error
 
@@ -107,17 +108,18 @@ def _decoded_once(data: bytes) -> tuple[Image.Image, int]:
     return decode(data), max(decoding.opened(data).size)
 
 
-def note_stacks(images: Iterable[ImageLike]) -> None:
+def note_stacks(images: Iterable[object]) -> None:
     """Warns of TIFF files of several pages."""
     stacks = []
     for image in images:
-        if isinstance(image, str | os.PathLike) and Path(image).suffix.lower() in (".tif", ".tiff"):
+        path = os.fspath(image) if isinstance(image, str | os.PathLike) else ""
+        if path.lower().endswith((".tif", ".tiff")):
             with (
                 contextlib.suppress(Exception),
-                Image.open(os.fspath(image)) as file,
+                Image.open(path) as file,
             ):  # Reading reports it.
                 if (pages := getattr(file, "n_frames", 1)) > 1:
-                    stacks.append(f"{os.fspath(image)} (page 1 of {pages})")
+                    stacks.append(f"{path} (page 1 of {pages})")
     if stacks:
         log.warning(f"only the first page of {len(stacks)} TIFF file(s) is read: {some(stacks, 3)}")
 

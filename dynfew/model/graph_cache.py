@@ -1,10 +1,9 @@
 """One traced graph for each example count (Hilliard et al., section 3.2)."""
 
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from dynfew.base.runtime import tf
+from dynfew.base.runtime import tf, tracing
 from dynfew.errors import DynfewError
 
 LARGEST_STATIC_COUNT = 32
@@ -16,9 +15,6 @@ class GraphCache:
     `signature(n)` gives the inputs at count `n`, with every other size left unknown. Counts above
     32 share one graph, for which `n` is None.
     """
-
-    # Tracing touches TensorFlow's global state, so all caches take turns.
-    _lock = threading.RLock()
 
     def __init__(
         self,
@@ -35,7 +31,7 @@ class GraphCache:
             raise DynfewError(f"a class needs at least one example, not {count}")
         key = int(count) if count <= LARGEST_STATIC_COUNT else None
         if key not in self._graphs:
-            with self._lock:
+            with tracing:
                 if key not in self._graphs:
                     traceable = tf.function(self._function, autograph=False)
                     self._graphs[key] = traceable.get_concrete_function(*self._signature(key))

@@ -20,11 +20,13 @@ _MANY_INTERPRETERS = 16
 
 
 class Interpreters:
-    """A function of pixels [B, S, S, 3] or, if `tiled`, of twice that size. Threads may share it.
+    """A `Runner` for pixels [B, S, S, 3] or, if `tiled`, of twice that size.
 
     A few images are answered soonest when several threads share each. Many get through fastest
     with one thread each, since threads that share an image wait for one another at every layer.
     """
+
+    precision, on_gpu = "int8", False
 
     def __init__(self, model: bytes, tiled: bool = False, cores: int | None = None) -> None:
         self._tiled, cores = tiled, cores or machine.cores()
@@ -33,6 +35,9 @@ class Interpreters:
         self.batch = 4 * (cores // self._for_many)
         # For each process, because a forked child has none of its parent's threads.
         self._pool = functools.cache(lambda _, threads: _Pool(model, cores // threads, threads))
+
+    def expect(self, count: int) -> None:
+        pass
 
     def __call__(self, pixels: np.ndarray) -> Features:
         images = tiles.views(pixels).round().astype(np.uint8) if self._tiled else pixels

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import itertools
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -13,7 +12,7 @@ import zlib
 from pathlib import Path
 
 from dynfew.backbones.spec import BackboneSpec
-from dynfew.base import disk
+from dynfew.base import disk, machine
 from dynfew.base.progress import progress
 from dynfew.errors import log
 
@@ -79,7 +78,7 @@ def _convert(spec: BackboneSpec, path: Path) -> str:
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=errors,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            env=machine.child_environment(),
             start_new_session=True,  # A kill of our whole group must leave the guard to clean up.
         ) as guard,
     ):

@@ -53,7 +53,7 @@ class Enrolment:
         if request.settings.get("names"):
             naming.require_text_tower(model)
         self._embedded: dict[str, Embedded] = {  # by digest
-            image.digest: Embedded(image.digest, None, image.features, image.picture)
+            image.digest: Embedded(image.digest, image.features, image.picture)
             for source in request.sources
             if (theirs := request.models.get(source.path))
             and theirs.fingerprint == model.fingerprint

@@ -14,6 +14,7 @@ from dynfew.model.classifier import Answers, Classifier
 from dynfew.model.graph_cache import GraphCache
 from dynfew.model.model import Model
 from dynfew.model.relational import Verifier
+from dynfew.model.rows import SERVED, columns
 from dynfew.serving.export.decoding.pixels import decode
 from dynfew.serving.export.n_way import n_way
 from dynfew.serving.export.rows import (
@@ -28,7 +29,6 @@ from dynfew.serving.export.rows import (
 
 # In `n_way`, every example of a row is matched with every other, so the cost grows with the square.
 MOST_PATCH_EXAMPLES = 256
-_TOP = 5
 _PATCH_ROWS_AT_ONCE = 8
 _PIXELS_AT_ONCE = 4 * 224 * 224
 _IMAGES = tf.TensorSpec([None], tf.string, "images")
@@ -212,14 +212,8 @@ class Servable:
         assert self.classifier is not None
         [images] = checked([images], [_IMAGES])
         answers, ok = self._answers(images, tf.zeros_like(images, tf.int32))
-        shares, order = tf.math.top_k(answers.probabilities, min(_TOP, len(self.labels)))
-        labels = tf.gather(tf.constant(self.labels), order)
-        outputs = {"known": answers.known, "known_probability": answers.known_probability}
-        outputs |= {"label": labels[:, 0], "probability": shares[:, 0]}
-        verdicts = tf.gather(tf.constant(self.classifier.verdicts), answers.verdict)
-        outputs |= {"verdict": verdicts, "confidence": answers.confidence}
-        outputs |= {"spot": answers.spot} if answers.spot.shape[1] else {}
-        return blank_unless(ok, outputs | {"top_labels": labels, "top_probabilities": shares})
+        found = columns(self.classifier, answers)
+        return blank_unless(ok, {name: found[name] for name in SERVED if name in found})
 
     def _verify(self, images: tf.Tensor, label: tf.Tensor) -> Outputs:
         images, label = checked([images, label], [_IMAGES, _LABEL])

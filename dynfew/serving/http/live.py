@@ -8,14 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from dynfew.backbones.embedder import Embedded
+from dynfew.backbones.runners.choice import WORTH_A_GPU
 from dynfew.base.storage import Arrays
 from dynfew.errors import DynfewError, log
 from dynfew.features import Features
 from dynfew.gallery.prediction import Predictor
 from dynfew.gallery.store.tables import transaction
+from dynfew.model.rows import SERVED
 from dynfew.sources.labels import as_label
 
-TOP = 5
 _POLL_SECONDS = 0.25
 
 
@@ -26,49 +27,33 @@ class Version(NamedTuple):
     predictor: Predictor
 
     def serving_default(self, images: Sequence[bytes]) -> Arrays:
-        classifier, rows = self.predictor.classifier, []
-        for item in self._embedded(images):
-            answers = classifier(self._features(item))
-            shares = answers.probabilities[0]
-            order = np.argsort(-shares, kind="stable")[:TOP]
-            labels = np.array(classifier.labels, object)[order]
-            row = {
-                "verdict": np.array(classifier.verdicts[answers.verdict[0]], object),
-                "label": np.array(labels[0], object),
-                "confidence": answers.confidence[0],
-                "probability": shares[order[0]],
-                "known": answers.known[0],
-                "known_probability": answers.known_probability[0],
-                "top_labels": labels,
-                "top_probabilities": shares[order],
-            }
-            rows.append(
-                _blank_unless(item, row | ({"spot": answers.spot[0]} if answers.spot.size else {}))
-            )
-        return _columns(rows)
+        scorer = self.predictor.scorer()
+        batches = [*scorer(images, len(images))]
+        items = [item for batch in batches for item in batch.items]
+        found = [batch.columns for batch in batches if batch.columns]
+        # Without a readable image, a blank gives the rows their shapes.
+        found = found or [scorer.of_features(self.predictor.blank.take(None)).columns]
+        names = [name for name in SERVED if name in found[0]]
+        return _spread(items, {name: np.concat([x[name] for x in found]) for name in names})
 
     def verify(self, images: Sequence[bytes], label: Sequence[bytes]) -> Arrays:
         classifier = self.predictor.classifier
         names = [as_label(each.decode(errors="replace"), classifier.verifiable) for each in label]
         if not {*names} <= {*classifier.verifiable}:
             raise DynfewError("label is not a class of the gallery")
-        rows = []
-        for item, name in zip(self._embedded(images), names, strict=True):
-            answers = classifier(self._features(item), np.array([classifier.labels.index(name)]))
-            rows.append(_blank_unless(item, {"match_probability": answers.match_probability[0]}))
-        return _columns(rows)
+        items = [*self.predictor.embedded(images, exact=False, cached=False, quiet=True)]
+        asked = [
+            classifier.labels.index(x) for x, i in zip(names, items, strict=True) if i.features
+        ]
+        scored = self.predictor.scorer().of_features(self._readable(items), np.array(asked or [0]))
+        return _spread(items, {"match_probability": scored.columns["match_probability"]})
 
     def embed(self, images: Sequence[bytes]) -> Arrays:
-        items = self.predictor.model.embedder()(images, cached=False, quiet=True)
-        vectors = ((x, self._features(x).vector[0]) for x in items)
-        return _columns([_blank_unless(item, {"features": vector}) for item, vector in vectors])
+        items = [*self.predictor.model.embedder()(images, cached=False, quiet=True)]
+        return _spread(items, {"features": self._readable(items).vector})
 
-    def _embedded(self, images: Sequence[bytes]) -> list[Embedded]:
-        return [*self.predictor.embedded(images, exact=False, cached=False, quiet=True)]
-
-    def _features(self, item: Embedded) -> Features:
-        """An unreadable image is scored as a blank, which gives its row the right shapes."""
-        return (item.features or self.predictor.blank).take(None)
+    def _readable(self, items: list[Embedded]) -> Features:
+        return Features.stack([x.features for x in items if x.features] or [self.predictor.blank])
 
 
 class LiveGallery:
@@ -101,17 +86,16 @@ class LiveGallery:
 
 def _ready(number: int, predictor: Predictor) -> Version:
     """With its backbone loaded, so that no request waits for that."""
-    predictor.classifier(predictor.blank.take(None))
+    scorer, blank = predictor.scorer(), np.zeros((8, 8, 3), np.uint8)
+    scorer.embedder.runner(WORTH_A_GPU)  # A server lives long enough for that.
+    next(scorer([blank], 1))
     return Version(number, predictor)
 
 
-def _blank_unless(item: Embedded, row: Arrays) -> Arrays:
-    """An unusable row holds zeros and empty strings, never a plausible answer."""
-    if item.features is not None:
-        return row | {"ok": np.array(True)}
-    blank = {name: np.full_like(x, "" if x.dtype == object else 0) for name, x in row.items()}
-    return blank | {"ok": np.array(False)}
-
-
-def _columns(rows: list[Arrays]) -> Arrays:
-    return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+def _spread(items: list[Embedded], of_readable: Arrays) -> Arrays:
+    """A row for each item. An unusable one is blank, and never a plausible answer."""
+    outputs = {"ok": (ok := np.array([not item.error for item in items], bool))}
+    for name, x in of_readable.items():
+        outputs[name] = np.full((len(ok), *x.shape[1:]), "" if x.dtype == object else 0, x.dtype)
+        outputs[name][ok] = x[: ok.sum()]
+    return outputs

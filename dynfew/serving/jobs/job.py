@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from dynfew.backbones.runners.choice import WORTH_A_GPU
 from dynfew.base.progress import progress
 from dynfew.base.storage import Json
 from dynfew.base.streams import as_they_come
@@ -20,7 +19,8 @@ from dynfew.sources.inputs import Images, one_by_one
 from dynfew.sources.layout import Layout
 from dynfew.sources.listing import is_streamed, photos_in
 
-_PHOTOS_AT_ONCE = 64
+# Names are cheap to hold, and a GPU needs thousands to stay busy. Rows come a batch at a time.
+_PHOTOS_AT_ONCE = 8192
 
 
 def run_job(
@@ -58,13 +58,8 @@ def run_job(
 
             batches = rows_from(cluster, Portable.of(scoring, predictor, exact), photos)
         else:
-            embedder = predictor.model.embedder(exact, predictor.classifier.head.uses_tiles)
-            batches = (
-                scoring(
-                    embedder, some, many=output.written.rows - output.written.resumed >= WORTH_A_GPU
-                )
-                for some in as_they_come(photos, _PHOTOS_AT_ONCE)
-            )
+            scorer, groups = predictor.scorer(exact), as_they_come(photos, _PHOTOS_AT_ONCE)
+            batches = (rows for some in groups for rows in scoring(scorer, some))
         with progress((), "photos", None, output.written.rows) as bar:
             for rows in batches:
                 output.append(rows)
@@ -78,14 +73,12 @@ def streamed(
 ) -> Iterator[Prediction]:
     """Whole predictions, for a list on standard input or a bucket."""
     for photos in as_they_come(photos_in(images, layout, in_order=True), _PHOTOS_AT_ONCE):
-        found = [*fetched(photos)]
-        readable = [b"" if isinstance(each, Exception) else each for each in found]
-        answers = predictor(readable, label=label, top_k=top_k, exact=exact, quiet=True)
-        for photo, image, (answer, _) in zip(photos, found, answers, strict=True):
-            error = str(image) if isinstance(image, Exception) else answer.error
-            yield dataclasses.replace(
-                answer, path=source_of(photo)["path"], error=error, image=None
-            )
+        paths, contents = [photo.path for photo in photos], fetched(photos)
+        answers = predictor(
+            paths, label=label, top_k=top_k, exact=exact, quiet=True, contents=contents
+        )
+        for photo, (answer, _) in zip(photos, answers, strict=True):
+            yield dataclasses.replace(answer, box=photo.box, image=None)
 
 
 def _report(rows: list[Json]) -> None:

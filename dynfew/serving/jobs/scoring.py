@@ -9,15 +9,18 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from dynfew.backbones.embedder import Embedder, Unloaded
+from dynfew.backbones.loading import Source
 from dynfew.backbones.runners import lite
-from dynfew.backbones.runners.choice import Runner
+from dynfew.backbones.runners.interpreters import Interpreters
 from dynfew.base.storage import Json
 from dynfew.base.streams import map_ahead
-from dynfew.features import Features
 from dynfew.gallery.prediction import Predictor
-from dynfew.images.reading import ImageLike, UnreadableImageError
+from dynfew.gallery.scoring import Scorer
+from dynfew.images.reading import UnreadableImageError, note_stacks
 from dynfew.model.classifier import Classifier
 from dynfew.model.model import Model
+from dynfew.model.rows import by_row
+from dynfew.sources.buckets import is_remote
 from dynfew.sources.labels import as_text
 from dynfew.sources.listing import Photo
 
@@ -53,15 +56,16 @@ def source_of(photo: Photo) -> Json:
     return {"path": as_text(photo.path), **dict(zip(CORNERS, corners, strict=True))}
 
 
-def fetched(
-    photos: Sequence[Photo], folder: str = ""
-) -> Iterator[ImageLike | UnreadableImageError]:
-    def fetch(photo: Photo) -> ImageLike | UnreadableImageError:
+def fetched(photos: Sequence[Photo], folder: str = "") -> Iterator[Source]:
+    def fetch(photo: Photo) -> Source:
         try:
             return photo.image(folder)
         except UnreadableImageError as error:
             return error
 
+    if not any(is_remote(photo.path) for photo in photos):
+        note_stacks(images := [photo.image(folder) for photo in photos])
+        return iter(images)
     return map_ahead(fetch, photos, _FETCHED_AT_ONCE, _FETCHED_AT_ONCE)
 
 
@@ -72,41 +76,24 @@ class Scoring:
     state: str
     folder: str = dataclasses.field(default_factory=os.getcwd)
 
-    def __call__(
-        self, embedder: Embedder, photos: Sequence[Photo], many: bool = False
-    ) -> list[Json]:
-        images = [*fetched(photos, self.folder)]
-        readable = [b"" if isinstance(each, Exception) else each for each in images]
-        # All are embedded first, because NumPy's threads spin after scoring.
-        items, rows = [*embedder(readable, cached=False, quiet=True, many=many)], []
-        for photo, image, item in zip(photos, images, items, strict=True):
-            # An unreadable photo is not `known`, which also keeps that column's type in pandas.
-            row = dict.fromkeys(columns(self.classifier, self.asked)) | {"known": False}
-            error = str(image) if isinstance(image, Exception) else item.error
-            row |= self._answer(item.features) if item.features else {"error": error}
-            rows.append(row | source_of(photo) | {"state": self.state})
-        return rows
-
-    def _answer(self, features: Features) -> Json:
-        classifier, images = self.classifier, features.take(None)
-        described = classifier.head.describe(images)
-        answers = classifier(
-            images, None if self.asked is None else np.array([self.asked]), described
-        )
-        shares = {
-            "confidence": answers.confidence,
-            "probability": answers.probabilities.max(1),
-            "known_probability": answers.known_probability,
-        }
-        shares |= {} if self.asked is None else {"match_probability": answers.match_probability}
-        shares |= {f"spot_{x}": values for x, values in zip(CORNERS, answers.spot.T, strict=False)}
-        return {
-            "verdict": classifier.verdicts[answers.verdict[0]],
-            "label": classifier.labels[answers.probabilities.argmax()],
-            "known": bool(answers.known[0]),
-            **{name: round(float(value), 6) for name, [value] in shares.items()},
-            **({"product": classifier.labels[described.product[0]]} if answers.spot.size else {}),
-        }
+    def __call__(self, scorer: Scorer, photos: Sequence[Photo]) -> Iterator[list[Json]]:
+        """The rows of each batch."""
+        names, listed = columns(self.classifier, self.asked), iter(photos)
+        # An unreadable photo is not `known`, which also keeps that column's type in pandas.
+        blank = dict.fromkeys(names) | {"known": False, "state": self.state}
+        for batch in scorer(fetched(photos, self.folder), len(photos), self.asked, top_k=1):
+            spot = zip(CORNERS, batch.columns.get("spot", np.zeros(0)).T, strict=False)
+            found = batch.columns | {f"spot_{corner}": values for corner, values in spot}
+            cells = {
+                name: x.astype(float).round(6) if names[name] is float else x
+                for name, x in found.items()
+                if name in names
+            }
+            answers = iter(by_row(cells))
+            yield [
+                blank | ({"error": item.error} if item.error else next(answers)) | source_of(photo)
+                for item, photo in zip(batch.items, listed, strict=False)
+            ]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,12 +113,13 @@ class Portable:
         return cls(scoring, Model(spec, weights).to_bytes(), converted, exact)
 
     def __call__(self, photos: Sequence[Photo]) -> list[Json]:
-        return self.scoring(self._embedder, photos)
+        return [row for rows in self.scoring(self._scorer, photos) for row in rows]
 
     @functools.cached_property
-    def _embedder(self) -> Embedder:
+    def _scorer(self) -> Scorer:
         """A worker has one core."""
         model, tiles = Model.load(self.model), self.scoring.classifier.head.uses_tiles
-        runner = Runner.in_8_bits(self.converted, tiles, cores=1) if self.converted else None
+        runner = Interpreters(self.converted, tiles, cores=1) if self.converted else None
         backbone = Unloaded(model.spec, lambda: model.fingerprint, model.backbone)
-        return Embedder(backbone, exact=self.exact, tiles=tiles, runner=runner)
+        embedder = Embedder(backbone, exact=self.exact, tiles=tiles, runner=runner)
+        return Scorer(self.scoring.classifier, embedder)
