@@ -78,7 +78,7 @@ def test_an_enrolment_holds_no_lock_while_it_computes(
 ):
     """In an inspection, which also embeds tiles and moved copies when it fits."""
     gallery, visits = Gallery(tmp_path / "g"), []
-    gallery.enroll(photos / "d", model=model)
+    gallery.enroll(photos / "d", model=model, inspection=True)
     parts = {"embedding": (Embedder, "of_pixels"), "fitting": (InspectionLearner, "classifier")}
     owner, name = parts[slow_part]
     original = getattr(owner, name)

@@ -319,7 +319,7 @@ def test_the_kind_and_the_roles_are_stored(gallery):
     for label in CLASSES.keys() - {"d"}:
         gallery.relabel(label, "d")
     assert stored() == ("classifier", ordinary)
-    gallery.enroll(inspection=True, fit=False)
+    gallery.enroll(inspection=True, force=True, fit=False)
     assert stored() == ("inspection", ordinary | {"d": "good"})  # The emptied ones keep theirs.
     gallery.undo()
     assert stored() == ("classifier", ordinary)

@@ -1,9 +1,11 @@
 """Relabelling, history, undo, and what a gallery must not keep."""
 
 import collections
+import contextlib
 import datetime
 import itertools
 import json
+import pickle
 import shutil
 import tempfile
 from pathlib import Path
@@ -24,6 +26,7 @@ from tests.helpers import encode, picture, write_classes
 from tests.test_gallery import shares
 
 LABELS = st.sampled_from("abc")
+FLAGS = st.none() | st.booleans()
 PHOTOS = st.integers(0, 7)
 
 
@@ -186,6 +189,80 @@ def test_a_gallery_follows_a_plain_model_of_itself(backbone, tmp_path):
 
     settings = hypothesis.settings(max_examples=40, stateful_step_count=25)
     stateful.run_state_machine_as_test(Machine, settings=settings)
+
+
+def test_the_kind_changes_only_by_a_flag_or_by_taking_one_back(backbone, tmp_path):
+    class Machine(stateful.RuleBasedStateMachine):
+        @stateful.initialize(label=st.sampled_from(["good", "a"]), flag=FLAGS)
+        def begin(self, label, flag):
+            self.gallery = Gallery(Path(tempfile.mkdtemp(dir=tmp_path), "g"))
+            self.gallery.enroll(picture(9, 0), label, backbone=backbone, inspection=flag, fit=False)
+            self.inspects = label == "good" if flag is None else flag
+            self.around = {1: (False, self.inspects)}  # by change: before it and after it
+            self.serials = itertools.count()
+
+        def attempt(self, action, inspects=None):
+            known = {change.id for change in self.gallery.history()}
+            with contextlib.suppress(DynfewError):
+                action()
+                after = self.inspects if inspects is None else inspects
+                for change in {change.id for change in self.gallery.history()} - known:
+                    self.around[change] = self.inspects, after
+                self.inspects = after
+
+        @stateful.rule(label=LABELS, flag=FLAGS, force=st.booleans())
+        def enrol(self, label, flag, force):
+            photo, had = picture(0, next(self.serials)), self.gallery.classes()
+            was_inspection, options = self.inspects, {"force": force, "fit": False}
+            self.attempt(
+                lambda: self.gallery.enroll(photo, label, inspection=flag, **options), flag
+            )
+            converts = flag and not was_inspection and had and not force
+            lacks_a_flag = flag is None and was_inspection and label not in had
+            assert not (converts or lacks_a_flag) or self.gallery.classes() == had
+
+        @stateful.rule()
+        def add_a_defect(self):
+            photo = picture(1, next(self.serials))
+            self.attempt(lambda: self.gallery.enroll(defects=photo, fit=False))
+
+        @stateful.rule(label=LABELS, to=st.none() | LABELS)
+        def remove_or_relabel(self, label, to):
+            gallery = self.gallery
+            self.attempt(lambda: gallery.relabel(label, to) if to else gallery.remove(label))
+
+        @stateful.rule(forward=st.booleans())
+        def travel(self, forward):
+            with contextlib.suppress(DynfewError):
+                change = self.gallery.redo() if forward else self.gallery.undo(force=True)
+                self.inspects = self.around[change.id][forward]
+
+        @stateful.invariant()
+        def has_its_kind(self):
+            assert (self.gallery.summary().kind == "inspection") == self.inspects
+            assert self.inspects or not self.gallery.defects()
+
+    settings = hypothesis.settings(max_examples=15, stateful_step_count=15)
+    stateful.run_state_machine_as_test(Machine, settings=settings)
+
+
+def test_what_waits_is_as_private_as_the_gallery(gallery, secret, tmp_path):
+    gallery.path.chmod(0o600)
+    gallery.undo()
+    (table := gallery.export(tmp_path / "t.csv", format="csv")).chmod(0o600)
+    gallery.export(table, format="csv")
+    copy = gallery.export(tmp_path / "copy", format="gallery")
+    for file in (tmp_path / "my.gallery-dropped", table, copy):
+        assert file.stat().st_mode & 0o777 == 0o600
+
+
+def test_list_and_history_show_the_state_that_answers_name(gallery, cli):
+    states = [gallery._predictor().state]
+    gallery.relabel("d", "x")
+    states.append(pickle.loads(pickle.dumps(gallery))._predictor().state)
+    assert [change.state for change in gallery.history()] == states and len({*states}) == 2
+    assert f"state: {states[1]}" in cli("list", f"--gallery={gallery.path}").out
+    assert states[0] in cli("history", f"--gallery={gallery.path}").out
 
 
 def test_undo_and_redo_restore_the_answers(gallery):

@@ -9,9 +9,9 @@ from PIL import Image, ImageDraw
 
 from dynfew import DynfewError, Gallery
 from dynfew.gallery.inspection_audit import is_on
-from dynfew.sources.inspection import is_called_defective, is_called_good, parts_in
+from dynfew.sources.inspection import parts_in
 from dynfew.sources.masks import marked
-from tests.helpers import picture
+from tests.helpers import picture, write_classes
 
 SPOT = 50, 14, 66, 30
 
@@ -82,10 +82,10 @@ def test_a_new_class_stops_until_the_user_says_what_it_is(line, tmp_path):
 
 def test_classes_that_come_one_at_a_time_end_as_a_classifier(tmp_path, model):
     gallery = Gallery(tmp_path / "g")
-    for kind, label in enumerate(("wren", "robin")):
+    for kind, label in enumerate(("golden_retriever", "bad")):
         gallery.enroll(parts(kind), label, model=model, fit=False)
     assert gallery.summary().kind == "classifier"
-    with pytest.raises(DynfewError, match="this gallery classifies"):
+    with pytest.raises(DynfewError, match="only an inspection"):
         gallery.enroll(defects=parts(0, [9], "black"))
 
 
@@ -185,18 +185,14 @@ def test_copies_of_a_held_out_photo_count_once(fitted, tmp_path):
     assert fitted.evaluate(tmp_path)["members"] == 2
 
 
-@pytest.mark.parametrize("name", ["parts_not_ok", "cam1_not_good", "no_pass", "n_ok", "NOK", "bad"])
-def test_a_denial_is_not_called_good(name):
-    assert is_called_defective(name) and not is_called_good(name)
-
-
 def test_good_parts_may_lie_in_subfolders(tmp_path):
     expected = {
         "good/monday": None,
-        "no_defect": None,
+        "golden_stain": "golden_stain",
+        "enrolment_rejects": "enrolment_rejects",
         "golden_delicious/rot": "rot",
-        "ok/bad": "bad",
-        "type_N_ok": None,
+        "not_good": "not_good",
+        "bolt": None,
         "normal/test/dent": "dent",
         "bolt/test/ok": None,
         "bolt/june/test/ok": None,
@@ -204,7 +200,7 @@ def test_good_parts_may_lie_in_subfolders(tmp_path):
     for folder in expected:
         (tmp_path / folder).mkdir(parents=True)
         part(0, 0).save(tmp_path / folder / "0.png")
-    found = parts_in(tmp_path, ["bolt", "normal"], {})
+    found = parts_in(tmp_path, ["bolt", "normal"], {"good_folder": "OK"})
     assert {x.file.parent.relative_to(tmp_path).as_posix(): x.defect for x in found} == expected
 
 
@@ -213,7 +209,9 @@ def test_one_name_is_never_both_a_product_and_a_defect(tmp_path, model):
         (tmp_path / kind / "bolt").mkdir(parents=True)
         part(0, 0, flaw).save(tmp_path / kind / "bolt/0.png")
     with pytest.raises(DynfewError, match="both good parts and defects"):
-        Gallery(tmp_path / "g").enroll(tmp_path / "sound", defects=tmp_path / "faulty", model=model)
+        Gallery(tmp_path / "g").enroll(
+            tmp_path / "sound", defects=tmp_path / "faulty", model=model, inspection=True
+        )
 
 
 def test_a_table_turns_a_product_into_a_defect(line, tmp_path):
@@ -240,9 +238,9 @@ def test_an_undone_first_enrolment_takes_its_flags_along(tmp_path, model):
 def test_only_a_product_comes_back_as_a_product(line, was_product):
     line.enroll(parts(1, range(2)), "nut", inspection=was_product, fit=False)
     line.undo()
-    line.enroll(inspection=True, fit=False)
+    line.enroll(max_error=0.02, fit=False)
     if not was_product:
-        with pytest.raises(DynfewError, match="nothing was changed"):
+        with pytest.raises(DynfewError, match="from a classifier"):
             line.redo(force=True)
         line.enroll(inspection=False, fit=False)
     line.redo(force=True)
@@ -250,23 +248,48 @@ def test_only_a_product_comes_back_as_a_product(line, was_product):
     assert (line.summary().kind == "inspection") == was_product
 
 
-def test_no_way_round_makes_faulty_parts_good(line, tmp_path, model):
-    line.enroll(parts(1), "nut", inspection=True, fit=False)
-    line.undo()
-    line.enroll(max_error=0.02, fit=False)
-    with pytest.raises(DynfewError, match="nothing was changed"):
-        line.redo(force=True)
-    for gallery in (line, Gallery(tmp_path / "new")):
-        with pytest.raises(DynfewError, match="--defects"):
-            gallery.enroll(parts(0, [9], "black"), "bad", inspection=True, model=model)
+def test_undone_products_bring_their_kind_back_after_another_change(tmp_path, model):
+    gallery = Gallery(tmp_path / "g")
+    products = write_classes(tmp_path / "products", {"bolt": 2, "nut": 2})
+    gallery.enroll(products, model=model, inspection=True, fit=False)
+    gallery.undo()
+    gallery.enroll(max_error=0.02, fit=False)
+    gallery.redo(force=True)
+    assert (gallery.summary().kind, gallery.classes()) == ("inspection", {"bolt": 2, "nut": 2})
+
+
+def test_classes_become_products_only_by_force(tmp_path, model, cli):
+    word = f"--gallery={tmp_path / 'g'}"
+    write_classes(tmp_path / "parts", {"bad": 2, "good": 2})
+    assert (
+        "--defects"
+        in cli("enroll", word, "--inspection", tmp_path / "parts", f"--model={model}").err
+    )
+    assert "--inspection" in cli("enroll", word, tmp_path / "parts/bad", f"--model={model}").err
+    refused = cli("enroll", word, "--inspection", tmp_path / "parts/good")
+    assert refused.status == 1 and "'bad' would become products" in refused.err
+    assert "of 'bad'" in cli("enroll", word, "--inspection", "--force").err
+    said = cli("enroll", f"{word}2", tmp_path / "parts/good", f"--model={model}").err
+    assert "is an inspection" in said and "--noinspection" in said
+
+
+def test_galleries_of_different_kinds_do_not_merge(line, gallery, tmp_path):
+    for into, other in ((line, gallery), (gallery, line)):
+        table = other.export(tmp_path / f"{other.path.stem}.csv", format="csv")
+        for source in (other.path, table):
+            with pytest.raises(DynfewError, match="does not merge"):
+                into.enroll(source)
+
+
+def test_no_way_round_makes_faulty_parts_good(line):
     with pytest.raises(DynfewError, match="--defects"):
         line.relabel("good", "defective")
     line.enroll(defects=parts(0, [9], "black"), label="hole", fit=False)
-    with pytest.raises(DynfewError, match="cannot be a kind of defect"):
-        line.relabel("hole", "ok")
+    with pytest.raises(DynfewError, match="no kind of defect"):
+        line.relabel("hole", "Good")
     line.undo()
     line.enroll(parts(1), "nut", inspection=False, fit=False)
-    with pytest.raises(DynfewError, match="only an inspection"):
+    with pytest.raises(DynfewError, match="from an inspection"):
         line.redo(force=True)
 
 
@@ -281,11 +304,15 @@ def test_a_defects_box_counts_at_once_stays_and_goes_with_its_role(line, tmp_pat
     part(0, 30, "black").save(tmp_path / "a.png")
     line.enroll(defects=tmp_path / "a.png", label="hole")
     (tmp_path / "t.csv").write_text("path,label,x1,y1,x2,y2\na.png,hole,50,14,66,30")
-    before = line.revision()
+    before = line.summary().state
     line.enroll(defects=tmp_path / "t.csv", fit=False)
     line.enroll(defects=tmp_path / "a.png", label="hole", fit=False)
     [defect] = line.examples("hole")
-    assert line.revision() != before and defect.box == pytest.approx(np.divide(SPOT, 80))
+    assert line.summary().state != before and defect.box == pytest.approx(np.divide(SPOT, 80))
+    assert [change.state for change in line.history(2)] == [before, line.summary().state]
+    assert line.undo().description == "changed the box of 1 defect(s)"
+    assert line.summary().state == before and line.undo() and line.redo() and line.redo()
+    assert line.examples("hole") == [defect]
     folders = line.export(tmp_path / "out", format="folders")
     assert line.enroll(defects=folders / "_defects", fit=False).unchanged == 1
     line.relabel("hole", "good")
@@ -324,18 +351,18 @@ def test_products_that_come_one_by_one_never_share_a_class_unasked(mvtec, tmp_pa
     assert merged.classes() == {"bolt 2": 9, "nut": 3}
 
 
-def test_removing_classes_restores_an_inspection_but_never_makes_one(tmp_path, model):
-    for name, kept, kind in (("a", "wren", "inspection"), ("b", "robin", "classifier")):
+def test_a_classifier_that_loses_classes_stays_one(tmp_path, model):
+    for name, kept in (("a", "wren"), ("b", "robin")):
         gallery = Gallery(tmp_path / name)
         for number, label in enumerate(labels := ("wren", "robin", "tit")):
             gallery.enroll(parts(number, [0]), label, model=model, fit=False)
         for label in {*labels} - {kept}:
             gallery.remove(label)
         (merged := Gallery(tmp_path / f"from {name}")).enroll(gallery.path, fit=False)
-        assert gallery.summary().kind == merged.summary().kind == kind
+        assert gallery.summary().kind == merged.summary().kind == "classifier"
     gallery.remove("robin")
-    gallery.enroll(parts(0, [0]), "bolt", fit=False)
-    assert gallery.summary().kind == "inspection"
+    gallery.enroll(parts(0, [0]), "good", fit=False)
+    assert gallery.summary().kind == "classifier"
 
 
 def test_parts_may_turn_freely_on_request(line):
@@ -347,7 +374,7 @@ def test_parts_may_turn_freely_on_request(line):
 
 def test_real_defects_are_found_with_the_heat_on_them_and_moved_parts_pass(real_data, tmp_path):
     root, gallery = real_data / "inspection/fryum", Gallery(tmp_path / "g")
-    gallery.enroll(sorted(root.glob("enrol/*"))[:8], "fryum")
+    gallery.enroll(sorted(root.glob("enrol/*"))[:8], "fryum", inspection=True)
     burnt = sorted(root.glob("bad/burnt*"))[:3]
     for file, answer in zip(burnt, gallery.predict(burnt), strict=True):
         assert answer.verdict == "defective"

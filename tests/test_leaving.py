@@ -159,7 +159,7 @@ def test_a_merge_is_an_inspection_only_if_its_source_was_meant_as_one(tmp_path, 
         source, target = Gallery(tmp_path / name), Gallery(tmp_path / f"from-{name}")
         source.enroll([root / "a", root / "b"][: 1 + bool(meant)], model=model, inspection=meant)
         target.enroll(source.export(tmp_path / f"{name}.{format}", format=format), model=model)
-        assert target.summary().kind == "inspection"
+        assert target.summary().kind == ("inspection" if meant else "classifier")
     (lone := Gallery(tmp_path / "from-lone")).enroll(root / "c")
     assert lone.summary().kind == "classifier"
     with pytest.raises(DynfewError, match="--noinspection"):

@@ -75,7 +75,7 @@ def test_mediapipes_classifier_reads_its_labels(enrolled, exported):
 
 def test_an_inspection_exports_too_and_no_other_file_is_overwritten(tmp_path, photos, backbone):
     gallery = dynfew.Gallery(tmp_path / "birds.gallery")
-    gallery.enroll(photos / "d", backbone=backbone)
+    gallery.enroll(photos / "d", backbone=backbone, inspection=True)
     assert_litert_agrees(gallery, file := gallery.export(tmp_path, format="litert"), 1e-3)
     file.write_text("my notes")
     with pytest.raises(dynfew.DynfewError, match="not a LiteRT file"):

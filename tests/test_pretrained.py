@@ -256,7 +256,7 @@ from concurrent.futures import ThreadPoolExecutor
 import dynfew
 path, photos = sys.argv[1:]
 dynfew.Gallery(path).enroll(f"{photos}/d", backbone="dinov2_small", fit=False)
-dynfew.Gallery(path).enroll(f"{photos}/e", inspection=False)  # These are as alike as parts.
+dynfew.Gallery(path).enroll(f"{photos}/e")
 gallery = dynfew.Gallery(path)
 with ThreadPoolExecutor(4) as pool:
     print({answer.label for [answer] in pool.map(gallery.predict, [f"{photos}/e/0.png"] * 4)})

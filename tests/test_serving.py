@@ -280,7 +280,7 @@ def test_an_empty_batch_gets_an_empty_answer(either):
 
 def test_an_inspection_exports_like_any_gallery(photos, model, tmp_path):
     gallery = dynfew.Gallery(tmp_path / "g")
-    gallery.enroll(photos / "d", model=model, exact=True)
+    gallery.enroll(photos / "d", model=model, exact=True, inspection=True)
     with serving(gallery.export(tmp_path / "export", shots=[1])) as session:
         served = session("serving_default", images=FILES)
     expected = gallery.predict(FILES, exact=True)

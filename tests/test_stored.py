@@ -36,7 +36,7 @@ def assert_answers(gallery, stored, name):
     for answer, (label, _, known_probability) in zip(answers, expected, strict=True):
         # A stranger's label is arbitrary, but it must stay a stranger.
         assert answer.label == label if known_probability > 0.5 else answer.known_probability < 0.5
-    if stored.name == str(schema.VERSION):
+    if int(stored.name) >= 3:
         found = [[answer.probability, answer.known_probability] for answer in answers]
         np.testing.assert_allclose(found, [figures for _, *figures in expected], atol=2e-3)
 
@@ -117,6 +117,26 @@ def test_a_checkpoint_resumes(stored, monkeypatch):
     history = dynfew.train("images", "run", backbone="backbone", **settings)
     assert (before["step"], history.step) == (2, 4)
     assert history.validation[:-1] == [tuple(pair) for pair in before["validation"]]
+
+
+@pytest.mark.parametrize("stored", ["3"], indirect=True)
+def test_a_threshold_from_held_out_photos_stays(stored):
+    with contextlib.closing(sqlite3.connect(stored / "gallery.sqlite")) as database, database:
+        value = "0.75 c7507fdf437b0b45d796792345c1f7e3"  # With the state as release 0.3 hashes it.
+        database.execute("INSERT OR REPLACE INTO settings VALUES ('threshold', ?)", (value,))
+    assert dynfew.Gallery(stored / "gallery.sqlite").summary().threshold == 0.75
+
+
+@pytest.mark.parametrize("stored", ["3"], indirect=True)
+def test_an_old_inspection_stays_one_as_its_history_is_taken_back(stored):
+    with contextlib.closing(sqlite3.connect(stored / "inspection.sqlite")) as database, database:
+        choice = json.dumps({"chosen_kind": ["", "inspection"]})
+        database.execute("UPDATE changes SET settings = ? WHERE id = 1", (choice,))
+    gallery = dynfew.Gallery(stored / "inspection.sqlite")
+    steps = len(gallery.history())
+    for move in [gallery.undo] * steps + [gallery.redo] * steps:
+        move()
+        assert gallery.summary().kind == ("inspection" if gallery.classes() else "classifier")
 
 
 @pytest.mark.parametrize("stored", ["2", "3"], indirect=True)

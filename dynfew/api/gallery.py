@@ -54,6 +54,10 @@ class Gallery:
         self._loaded: Predictor | None = None
         self._pile: Pile | None = None
 
+    def __reduce__(self) -> tuple[type["Gallery"], tuple[Path]]:
+        """What it has loaded can be loaded again from the file."""
+        return type(self), (self.path.absolute(),)
+
     def enroll(
         self,
         images: Images = (),
@@ -87,7 +91,8 @@ class Gallery:
         may also map several labels to their descriptions.
 
         With `inspection`, each class is a product's good parts. `defects` are photos of faulty
-        ones, by kind, and `rotation` lets parts lie at any angle.
+        ones, by kind, and `rotation` lets parts lie at any angle. To make a classifier's classes
+        products needs `force`.
 
         The gallery keeps `inspection`, `rotation`, `names` and three targets: `accept_rate` is the
         share of members to count as known, `max_error` the share of sure answers that may be
@@ -96,21 +101,19 @@ class Gallery:
         """
         from dynfew.gallery.enrolment.enrol import Enrolment
         from dynfew.gallery.enrolment.request import Options, Request
+        from dynfew.gallery.enrolment.settings import Settings
 
         options = Options(model, backbone, sync, force, exact, dry_run, fit)
-        request = Request(self.path, options, checked(layout))
-        request.add_targets(
-            accept_rate=accept_rate, max_error=max_error, stranger_share=stranger_share
-        )
+        settings = Settings(inspection, rotation, names, accept_rate, max_error, stranger_share)
+        request = Request(self.path, options, settings, checked(layout))
         request.add_images(images, label)
-        request.add_words(label, description, names)
+        request.add_words(label, description)
         if defects is not None:
             request.add_defects(defects, label)
         if strangers is not None:
             request.add_strangers(strangers)
         if unlabelled is not None:
             request.add_pile(unlabelled)
-        request.add_kind(inspection, rotation)
         request.require_something()
         enrolment = Enrolment(self.path, request, self._model)
         result = enrolment.run()
@@ -394,10 +397,10 @@ class Gallery:
 
         A new change ends that, but `force` still brings back the photos of an undone enrolment.
         """
-        from dynfew.gallery.enrolment.kind import require_clear_return
+        from dynfew.gallery.enrolment.kind import kind_on_return
 
         with transaction(self.path, write=True, discard=dry_run) as store:
-            return history.redo(store, force, lambda roles: require_clear_return(store, roles))
+            return history.redo(store, force, kind_on_return)
 
     def evaluate(
         self,

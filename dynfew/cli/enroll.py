@@ -26,7 +26,8 @@ def define(values: flags.FlagValues) -> None:
     options.define_network(values)
     flags.DEFINE_string("label", None, "Put every image in this class.", values)
     flags.DEFINE_bool("sync", False, "Also drop and relabel, to mirror the PATHs.", values)
-    flags.DEFINE_bool("force", False, "Let --sync drop whole classes, or over half of all.", values)
+    about = "Let --sync drop whole classes or over half of all, and --inspection convert classes."
+    flags.DEFINE_bool("force", False, about, values)
     flags.DEFINE_string("unlabelled", None, "A pile of photos that improves the fit.", values)
     flags.DEFINE_bool("dry_run", False, "Say what would change, and change nothing.", values)
     flags.DEFINE_string("strangers", None, "Photos that are none of the classes.", values)

@@ -1,6 +1,6 @@
 """usage: dynfew history --gallery=FILE
 
-Lists the changes to a gallery, oldest first.
+Lists the changes to a gallery, oldest first, each with the state that it led to.
 """
 
 import dataclasses
@@ -23,9 +23,8 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
     if values.format == "json":
         print_json({"changes": [dataclasses.asdict(change) for change in changes]})
     else:
-        print_table(
-            ["time", "action", "change"], [(c.time, c.action, c.description) for c in changes]
-        )
+        rows = [(x.time, x.state or "-", x.action, x.description) for x in changes]
+        print_table(["time", "state", "action", "change"], rows)
 
 
 COMMAND = Command(__doc__, define, run, required=["gallery"])

@@ -79,6 +79,7 @@ def define_layout(values: flags.FlagValues) -> None:
         "path_column": "The column of a label file that names the images.",
         "label_column": "The column of a label file that holds the labels.",
         "image_root": "The folder that a label file's paths start from.",
+        "good_folder": "What good parts' folders are called beside defects, if not `good`.",
     }.items():
         flags.DEFINE_string(name, None, about, values)
     about = "Take every label as it is spelt: `wren` and `Wren.` are two classes, and `NA` is one."

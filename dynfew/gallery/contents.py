@@ -10,8 +10,7 @@ import numpy as np
 from dynfew.errors import DynfewError
 from dynfew.features import Features
 from dynfew.gallery.features import COPIES, MOVED, TILED, TURNED, FeatureTable
-from dynfew.gallery.store.classes import INSPECTION
-from dynfew.gallery.store.records import STRANGERS, UNLABELLED, StoredExample
+from dynfew.gallery.store.records import INSPECTION, STRANGERS, UNLABELLED, StoredExample
 from dynfew.gallery.store.tables import FIT, Store, transaction
 from dynfew.images.reading import ImageLike
 from dynfew.model.classifier import Classifier

@@ -9,7 +9,6 @@ import numpy as np
 
 from dynfew.backbones.embedder import Embedded
 from dynfew.backbones.loading import Source
-from dynfew.backbones.spec import hash_weights
 from dynfew.base.progress import progress
 from dynfew.base.storage import Json
 from dynfew.errors import DynfewError
@@ -18,9 +17,8 @@ from dynfew.gallery.answers import Candidate, Explanation, Prediction
 from dynfew.gallery.contents import Contents, contents_of, stored_model
 from dynfew.gallery.explanation import Explainer
 from dynfew.gallery.scoring import Scored, Scorer
-from dynfew.gallery.store.tables import FIT, no_such_class, transaction
+from dynfew.gallery.store.tables import FIT, no_such_class, public_state, transaction
 from dynfew.images.reading import ImageLike, Region, note_stacks
-from dynfew.model.classifier import EDITION
 from dynfew.model.fitting import from_bytes
 from dynfew.model.model import Model
 from dynfew.model.rows import by_row
@@ -36,7 +34,8 @@ class Predictor:
         self.path = path
         with transaction(path) as store:
             self.revision: str = store.get("revision")
-            contents_hash = store.state(), store.threshold()
+            # Names all that its answers depend on. An `undo` brings an earlier state back.
+            self.state = public_state(store.answering_state())
             self.model, stored = stored_model(store, earlier), store.archive(FIT)
             classifier = from_bytes(stored) if stored else None
             self._contents = contents = None if classifier else contents_of(store, self.model)
@@ -47,9 +46,6 @@ class Predictor:
                 contents.save(path, wait=False)
         assert classifier is not None
         self.classifier, self.labels = classifier, classifier.labels
-        # Names all that its answers depend on. An `undo` brings an earlier state back.
-        parts = contents_hash, self.model.fingerprint, sorted(self.model.head_weights), EDITION
-        self.state = hash_weights([np.array(repr(parts)), *self.model.head_weights.values()])[:16]
         self._explainer = Explainer(path, self.model.fingerprint, classifier)
         self._scorers: dict[bool, Scorer] = {}
 

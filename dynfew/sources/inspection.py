@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -19,10 +18,7 @@ from dynfew.sources.layout import Layout, split_of
 from dynfew.sources.masks import is_mask_folder, marked_box, masks_among
 from dynfew.sources.walking import files_in, images_in
 
-_GOOD = "good|ok|okay|normal|pass(ed)?|intact|golden"
-_SOUND = rf"{_GOOD}|defect.?free|no.?defects?"
-_NOT_GOOD = rf"(not|no|non|nicht)[\W_]?({_GOOD})|nok|^n[\W_]ok"
-_FAULTY = "(bad|ng|defect|anomal|broken|damaged|faulty|reject)(s|y|ies|ous|ive|ed)?"
+GOOD, DEFECTIVE = "good", "defective"  # the second is the kind of a defect that has no other
 
 
 class Part(NamedTuple):
@@ -32,26 +28,9 @@ class Part(NamedTuple):
     mask: Path | None
 
 
-def is_called_good(name: str) -> bool:
-    return _has_word(name, _SOUND) and not _has_word(name, _NOT_GOOD)
-
-
-def is_called_defective(name: str) -> bool:
-    return _has_word(name, f"{_FAULTY}|{_NOT_GOOD}") and not is_called_good(name)
-
-
-def _has_word(name: str, pattern: str) -> bool:
-    return bool(re.search(rf"(?i)(^|[\W_])({pattern})([\W_]|$)", name))
-
-
-def _hold_good_parts(folders: Sequence[str]) -> bool:
-    """Outermost first. `good/monday` does, but not `golden_delicious/bruised` or `ok/bad`."""
-    for name in reversed(folders):
-        if is_called_defective(name):
-            return False
-        if is_called_good(name) if name == folders[-1] else re.fullmatch(f"(?i){_SOUND}", name):
-            return True
-    return False
+def _hold_good_parts(folders: Sequence[str], layout: Layout) -> bool:
+    """`good/monday` does too."""
+    return bool({GOOD, (layout.get("good_folder") or GOOD).lower()} & {*map(str.lower, folders)})
 
 
 def parts_in(root: Path, products: Collection[str], layout: Layout) -> list[Part]:
@@ -67,9 +46,7 @@ def parts_in(root: Path, products: Collection[str], layout: Layout) -> list[Part
         # A product's folder lies above the splits, and may itself be called `normal`.
         inner = [*itertools.takewhile(lambda name: not split_of(name), reversed(folders))][::-1]
         product = next((name for name in reversed(folders) if name in products), None)
-        is_good = (
-            own in products or _hold_good_parts(inner or [own]) or own.lower().startswith("enrol")
-        )
+        is_good = own in products or _hold_good_parts(inner or [own], layout)
         above_split = next((a for a, b in itertools.pairwise(folders) if split_of(b)), None)
         part = Part(file, product, None if is_good else own, masks.get(file))
         parts.setdefault(above_split, []).append(part)
@@ -79,7 +56,10 @@ def parts_in(root: Path, products: Collection[str], layout: Layout) -> list[Part
         parts = {name: own for name, own in parts.items() if name not in others}
     found = [*itertools.chain(*parts.values())]
     if found and all(part.defect for part in found):
-        log.warning(f"no folder in {root} is called `good` or the like, so all count as defects")
+        log.warning(
+            f"no folder in {root} is called `good` or after a product, so all count as defects: "
+            "--good_folder names another"
+        )
     return found
 
 
@@ -95,14 +75,14 @@ def defects(
             or reading.is_image(Path(given))
         )
         for source in inputs.labelled(
-            [given], label or ("defective" if is_file else None), layout, known, False
+            [given], label or (DEFECTIVE if is_file else None), layout, known, False
         ):
             files = [Path(each.path) for each in source.images if each.path]
             masks = _masks(source.path, files) if source.path and source.path.is_dir() else {}
             kept = [
                 each
                 for each in source.images
-                if label or not _hold_good_parts(each.label.split("/"))
+                if label or not _hold_good_parts(each.label.split("/"), layout)
             ]
             good += len(source.images) - len(kept)
             sources.append(Source(None, None, [_as_defect(each, masks) for each in kept]))

@@ -14,6 +14,7 @@ class Layout(TypedDict, total=False):
     image_root: str | os.PathLike[str] | None  # where a label file's paths start
     keep_spellings: bool  # labels that differ only in case or end punctuation are classes
     annotations: bool  # False passes over annotation tools' files, and a table's boxes
+    good_folder: str | None  # among an inspection's defects or test parts; by default `good`
 
 
 _SPLITS = {

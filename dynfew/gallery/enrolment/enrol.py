@@ -1,6 +1,7 @@
 """Enrols in four steps: read, embed, commit, fit. Only the commit holds the gallery's lock.
 
-A switch of backbone or model is the same, with nothing new to read.
+The commit is one change in three parts: the photos that are added, the `Switch` of the model, and
+the `Settings`.
 """
 
 import contextlib
@@ -14,14 +15,14 @@ from dynfew.backbones.embedder import Embedded
 from dynfew.errors import DynfewError, log
 from dynfew.gallery.audit import quality
 from dynfew.gallery.contents import NO_TRIALS, Contents, contents_of, stored_model
-from dynfew.gallery.enrolment import kind, naming, switching, sync
+from dynfew.gallery.enrolment import naming, switching, sync
+from dynfew.gallery.enrolment.kind import Standing
 from dynfew.gallery.enrolment.plan import Plan, plan
 from dynfew.gallery.enrolment.request import Request
-from dynfew.gallery.store.changes import Recorder, recording
-from dynfew.gallery.store.classes import INSPECTION
+from dynfew.gallery.store.changes import recording
 from dynfew.gallery.store.database import NoGalleryError
 from dynfew.gallery.store.records import STRANGERS, UNLABELLED, EnrolResult, Quality, StoredExample
-from dynfew.gallery.store.tables import FIT, Store, StoredNetwork, now, transaction
+from dynfew.gallery.store.tables import FIT, Store, StoredNetwork, transaction
 from dynfew.images import reading
 from dynfew.images.reading import ImageLike
 from dynfew.model.classes.pile import MOST_PILE
@@ -36,11 +37,12 @@ class Enrolment:
         self._path, self._request, self._options = path, request, request.options
         self._examples: list[StoredExample] = []
         self._stored: StoredNetwork | None = None
-        self._apart = {STRANGERS}
+        self._standing = Standing()
         with contextlib.suppress(NoGalleryError), transaction(path) as store:
             self._examples, self._stored = store.all_examples(), store.network()
-            self._apart |= store.defects().keys()
+            self._standing = Standing.of(store)
             earlier = stored_model(store, earlier)
+        self._apart = {STRANGERS, *self._standing.defects}
         self._images = [image for source in request.sources for image in source.images]
         self._at_hand = _read([*self._images, *request.pile], path if self._stored else None)
         offered = next(iter(request.models.values()), None)
@@ -50,7 +52,7 @@ class Enrolment:
         self._earlier, model = earlier, self._switch.model if self._switch else earlier
         assert model is not None
         self.model = model
-        if request.settings.get("names"):
+        if request.settings.names:
             naming.require_text_tower(model)
         self._embedded: dict[str, Embedded] = {  # by digest
             image.digest: Embedded(image.digest, image.features, image.picture)
@@ -63,12 +65,9 @@ class Enrolment:
 
     def run(self) -> EnrolResult:
         request, before, after = self._request, None, None
-        try:
-            with transaction(self._path) as store:
-                self._require_clear_kind(store)
-        except NoGalleryError:
-            inspects = request.settings.get("chosen_kind") == INSPECTION
-            kind.require_fitting_names({x.label: x.role for x in self._images}, inspects)
+        enrolled = [example for example in self._examples if example.label != UNLABELLED]
+        # A change that does not fit the gallery's kind stops before anything is embedded.
+        self._kind(self._standing, plan(enrolled, request.sources, self._options.sync, self._apart))
         self._embed_new_images()
         changes = self._plan(self._examples)
         if not self._options.dry_run and (self._stored or changes.add or request.descriptions):
@@ -89,22 +88,15 @@ class Enrolment:
             log.error(f"cannot read {line}")
         return dataclasses.replace(changes.result(), before=after and before, after=after)
 
-    def _require_clear_kind(self, store: Store) -> None:
+    def _kind(self, now: Standing, changes: Plan) -> str:
         """A photo that is enrolled already makes no new class, and a renamed folder none either."""
-        enrolled = {example.digest for example in self._examples if example.label != UNLABELLED}
-        changes = plan(
-            [e for e in self._examples if e.digest in enrolled],
-            self._request.sources,
-            self._options.sync,
-            self._apart,
-        )
-        images, present = [*changes.add, *(image for _, image in changes.relabel)], store.roles()
+        request, present = self._request, {*now.classes, *now.defects}
+        images = [*changes.add, *(image for _, image in changes.relabel)]
         # A row that only changes its role must not pass as unchanged.
         images += [x for x in self._images if x.role in ("good", "defect") and x.label in present]
-        roles = dict.fromkeys(self._request.descriptions) | {x.label: x.role for x in images}
-        for label in changes.rename.values():
-            roles.pop(label, None)
-        kind.require_clear(store, roles, self._request.inspection)
+        roles = dict.fromkeys(request.descriptions) | {x.label: x.role for x in images}
+        roles = {x: role for x, role in roles.items() if x not in changes.rename.values()}
+        return request.settings.kind(now, roles, request.merged_kinds, self._options.force)
 
     def _embed_new_images(self) -> None:
         """Only decoding shows that an image is readable, so this comes before any plan."""
@@ -141,10 +133,7 @@ class Enrolment:
             image.label: None for image in images if image.role not in ("strangers", "defect")
         }
         added |= {label: text or label for label, text in self._request.descriptions.items()}
-        names = self._request.settings.get("names")
-        return naming.new_vectors(
-            self._path, self.model, None if names is None else bool(names), added
-        )
+        return naming.new_vectors(self._path, self.model, self._request.settings.names, added)
 
     def _embed(self, images: Mapping[str, ImageLike], pictures: bool, cached: bool) -> None:
         if left := {digest: x for digest, x in images.items() if digest not in self._embedded}:
@@ -188,7 +177,8 @@ class Enrolment:
     def _commit(self, store: Store) -> Plan:
         """Plans again, against what the gallery holds by now."""
         examples = store.all_examples()
-        changes = self._plan(examples)
+        changes, before = self._plan(examples), Standing.of(store)
+        kind = self._kind(before, changes)
         pile = {example.digest: example.id for example in examples if example.label == UNLABELLED}
         with recording(store, "sync" if self._options.sync else "enroll") as change:
             for old, new in changes.rename.items():
@@ -214,22 +204,12 @@ class Enrolment:
             for label in {x.label for x in (*changes.drop, *(old for old, _ in changes.relabel))}:
                 if store.counts().get(label) == 0:
                     change.describe(label, None)
-            self._commit_settings(store, change)
+            if self._switch:
+                is_asked = self._options.model is not None or self._options.backbone is not None
+                self._switch.commit(store, change, is_asked)
+            self._request.settings.commit(store, change, kind)
+        self._request.settings.explain(before, Standing.of(store))
         return changes
-
-    def _commit_settings(self, store: Store, change: Recorder) -> None:
-        is_new = store.get("network") is None
-        is_asked = self._options.model is not None or self._options.backbone is not None
-        if is_new:
-            store.set("created", now())
-        if self._switch and (is_new or is_asked):
-            data, names = self.model.to_bytes(), self._switch[1:]
-            # Another process may have made the gallery meanwhile, with the same model.
-            if is_new or data != store.archive(store.network().archive):
-                change.set("network", store.add_network(data, self.model.fingerprint, *names))
-        for name, value in self._request.settings.items():
-            change.set(name, value)
-            store.set(name, value)  # Even a default is stored, to show that it was chosen.
 
     def _commit_features(self, store: Store, texts: Mapping[str, np.ndarray]) -> None:
         """If another process has switched the backbone meanwhile, the fit embeds these again."""

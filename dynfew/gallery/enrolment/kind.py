@@ -1,90 +1,97 @@
-"""Stops a change whose new class could end an inspection by accident."""
+"""The one rule for a gallery's kind: it is set at the start, and then only a flag changes it."""
 
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
-import numpy as np
-
-from dynfew.backbones.weights.catalogue import RECORDS
-from dynfew.base.arrays import unit
 from dynfew.errors import DynfewError, some
-from dynfew.gallery.store.classes import CLASSIFIER, INSPECTION
-from dynfew.gallery.store.records import STRANGERS, UNLABELLED
+from dynfew.gallery.store.records import CLASSIFIER, INSPECTION, KIND_OF_ROLE, STRANGERS, UNLABELLED
 from dynfew.gallery.store.tables import Store
-from dynfew.sources.inspection import is_called_defective, is_called_good
+from dynfew.sources.inspection import DEFECTIVE, GOOD
 
-# This many examples are from a production line if each patch is this like the one at its place in
-# another example, or their vectors are this near.
-_ENOUGH, _PATCHES_AGREE, _VECTORS_AGREE = 5, 0.5, 0.92
+Roles = Mapping[str, str | None]  # by label; None where the source does not say
+_SPOKEN = {CLASSIFIER: "a classifier", INSPECTION: "an inspection"}
 
 
-def require_clear(store: Store, roles: Mapping[str, str | None], inspection: bool | None) -> None:
-    """Before photos go to these labels, with any role that was given for them.
+class Standing(NamedTuple):
+    """A gallery before a change. One whose first enrolment was undone `is_new` again."""
 
-    `inspection` is what the user has said in this very command.
+    kind: str = CLASSIFIER
+    classes: Collection[str] = ()
+    defects: Collection[str] = ()
+    is_new: bool = True
+
+    @classmethod
+    def of(cls, store: Store) -> "Standing":
+        classes, has_lost = store.counts(), store.value("SELECT 1 FROM changes WHERE removed")
+        return cls(store.get("kind"), classes, store.defects(), not (classes or has_lost))
+
+
+def kind_after(
+    now: Standing,
+    roles: Roles,
+    inspection: bool | None = None,
+    merged: Collection[str] = (),
+    force: bool = False,
+) -> str:
+    """The kind once photos have gone to these labels. It stops a change that does not fit.
+
+    `inspection` is the flag of this very command, and `merged` has the kinds of the galleries that
+    the photos come from.
     """
-    present = store.roles()
-    for label, role in roles.items():
-        if label in present and (role == "defect") != (present[label] == "defect"):
-            what = "no kind of defect" if role == "defect" else "a kind of defect: give --defects"
-            raise DynfewError(f"{label!r} is {what}")
-    inspects = store.get("chosen_kind") == INSPECTION if inspection is None else inspection
-    require_fitting_names({x: role for x, role in roles.items() if x not in present}, inspects)
-    is_classifier = store.counts() and store.get("kind") == CLASSIFIER and not inspection
-    if is_classifier and "defect" in roles.values():
-        raise DynfewError("only an inspection has defects")
-    if inspection and store.get("kind") == CLASSIFIER:
-        require_fitting_names(dict.fromkeys(store.counts()), True)
-    if inspection is False and "defect" in {*present.values(), *roles.values()}:
-        raise DynfewError("only an inspection has defects: `remove` or `relabel` them first")
-    new = [
-        x
-        for x, role in roles.items()
-        if x not in (*present, STRANGERS, UNLABELLED) and role != "defect"
-    ]
-    if new and inspection is None and store.counts() and _is_meant_as_inspection(store, new):
+    defects = [label for label, role in roles.items() if role == "defect"]
+    new = [x for x in roles if x not in (*now.classes, *defects, STRANGERS, UNLABELLED)]
+    is_only_good = not now.classes and [*map(str.lower, new)] == [GOOD]
+    kind = now.kind
+    if inspection is not None:
+        kind = INSPECTION if inspection else CLASSIFIER
+    elif now.is_new and (merged or is_only_good):
+        kind = min(merged, default=INSPECTION)
+    for other in {*merged} - {kind}:
         raise DynfewError(
-            f"nothing was changed: this gallery inspects {some([*map(repr, store.counts())])}, and "
-            f"{some([*map(repr, new)])} is new. Give `dynfew enroll` --inspection for another "
-            "product, --defects for a kind of defect, or --noinspection to classify from now on"
+            f"nothing was changed: these photos are from {_SPOKEN[other]}, which does not merge "
+            f"with {_SPOKEN[kind]}. `enroll --inspection` or `--noinspection` changes a gallery's "
+            "kind"
         )
+    if kind == CLASSIFIER:
+        if now.defects or defects:
+            advice = "`remove` or `relabel` them first" if now.defects else "give --inspection"
+            raise DynfewError(f"only an inspection has defects: {advice}")
+        return kind
+    _require_one_role_each(now, new, defects)
+    if now.kind == CLASSIFIER and now.classes and not force:
+        raise DynfewError(
+            f"nothing was changed: this gallery classifies, and {_listed(now.classes)} would "
+            "become products, whose like passes as good. If they are all good parts, give --force"
+        )
+    if new and not (inspection or merged or is_only_good):
+        raise DynfewError(
+            f"nothing was changed: this gallery is an inspection, and {_listed(new)} is new. Give "
+            "`dynfew enroll` --inspection for another product, --defects for a kind of defect, or "
+            "--noinspection to classify from now on"
+        )
+    if GOOD in map(str.lower, new) and len(new) > 1 and not (merged or force):
+        raise DynfewError(
+            f"nothing was changed: {_listed(new)} would all be products, whose like passes as "
+            "good. Give the faulty parts as --defects or, if there are none, --force"
+        )
+    return kind
 
 
-def require_clear_return(store: Store, roles: Mapping[str, str | None]) -> None:
-    """Before photos come back with the roles that they had. A product may rejoin an inspection."""
-    were_products = store.get("chosen_kind") == INSPECTION and "ordinary" not in roles.values()
-    require_clear(store, roles, were_products or None)
+def kind_on_return(store: Store, roles: Roles) -> str:
+    """For photos that come back with the roles that they had. They bring their kind along."""
+    now, kinds = Standing.of(store), {KIND_OF_ROLE[x] for x in roles.values() if x in KIND_OF_ROLE}
+    return kind_after(now._replace(is_new=not now.classes), roles, merged=kinds)
 
 
-def require_fitting_names(roles: Mapping[str, str | None], inspects: bool) -> None:
-    """A refused part must not read as good, and faulty parts must not pass as a product."""
-    for label, role in roles.items():
-        name = label.rpartition("/")[2]
-        if role == "defect" and is_called_good(name):
-            raise DynfewError(
-                f"{label!r} cannot be a kind of defect: a refused part would be called so"
-            )
-        if inspects and role not in ("defect", "strangers") and is_called_defective(name):
-            raise DynfewError(
-                f"an inspection's classes are good parts, which {label!r} does not sound like: "
-                "give its photos as --defects, or another name"
-            )
+def _require_one_role_each(now: Standing, new: list[str], defects: list[str]) -> None:
+    """An answer's label must show whether the part has passed."""
+    for label in new:
+        if label in (*now.defects, DEFECTIVE):
+            raise DynfewError(f"{label!r} is a kind of defect: give --defects")
+    for label in defects:
+        if label in now.classes or label.lower() == GOOD:
+            raise DynfewError(f"{label!r} names good parts, and is no kind of defect")
 
 
-def _is_meant_as_inspection(store: Store, new: Collection[str]) -> bool:
-    """A gallery of one class may also be a classifier that has only begun."""
-    if store.get("chosen_kind") or store.get("kind") == CLASSIFIER:
-        return bool(store.get("kind") == INSPECTION)
-    [label] = store.counts()
-    if is_called_good(label) or any(map(is_called_defective, new)):
-        return True
-    network = store.network()
-    ids = [*store.embedded(network.backbone, label)][: 4 * _ENOUGH]
-    if len(ids) < _ENOUGH or network.backbone_name not in RECORDS:
-        return False
-    features = store.features(ids, network.backbone)
-    vectors = unit(features.vector)
-    if features.has_patches:
-        patches = unit(features.patches.astype(np.float32))
-        if np.vecdot(patches[1:], patches[:-1]).mean() >= _PATCHES_AGREE:
-            return True
-    return bool(np.vecdot(vectors[1:], vectors[:-1]).mean() >= _VECTORS_AGREE)
+def _listed(labels: Collection[str]) -> str:
+    return some([*map(repr, labels)], 20)

@@ -9,8 +9,7 @@ from typing import NamedTuple
 from dynfew.errors import DynfewError, log
 from dynfew.gallery.contents import stored_model
 from dynfew.gallery.features import best_source
-from dynfew.gallery.store.classes import CLASSIFIER, INSPECTION
-from dynfew.gallery.store.records import STRANGERS, UNLABELLED
+from dynfew.gallery.store.records import KIND_OF_ROLE, STRANGERS, UNLABELLED
 from dynfew.gallery.store.tables import transaction
 from dynfew.images.reading import Box, Region
 from dynfew.model.model import Model
@@ -27,7 +26,8 @@ class Merged(NamedTuple):
     source: Source
     descriptions: dict[str, str]
     model: Model | None  # that made the features which the source's images bring
-    settings: dict[str, bool | str]  # those that a new gallery takes over, by their stored names
+    kinds: set[str]  # that the roles of its classes belong to
+    rotation: bool = False
 
 
 def is_from_a_gallery(given: object) -> bool:
@@ -66,19 +66,17 @@ def _gallery(path: Path) -> Merged:
         if len(images) < len(examples):
             log.info(f"the unlabelled pile of {path.name} is not merged")
         source = Source(path, None, images, is_list=True)
-        settings = {
-            name: store.get(name) for name in ("chosen_kind", "rotation") if store.get(name)
-        }
-        if store.get("kind") == CLASSIFIER and len(store.counts()) == 1 and images:
-            settings["chosen_kind"] = CLASSIFIER  # Or its one class would begin an inspection.
-        return Merged(source, store.descriptions(), model, settings)
+        kinds = {store.get("kind")} if store.counts() else set()
+        return Merged(source, store.descriptions(), model, kinds, bool(store.get("rotation")))
 
 
 def _table(path: Path, layout: Layout, enrolled: Mapping[str, Box | None]) -> Merged:
     """A row whose digest is enrolled needs no photo, and so also serves to relabel with `sync`."""
     descriptions = collections.defaultdict[str, collections.Counter[str]](collections.Counter)
     images, root = [], Path(layout.get("image_root") or path.parent)
-    for line, row in exported_rows(path).items():
+    rows = exported_rows(path)
+    kinds = {KIND_OF_ROLE[row["role"]] for row in rows.values() if row["role"] in KIND_OF_ROLE}
+    for line, row in rows.items():
         label = STRANGERS if row["role"] == "strangers" else row["label"]
         if row["role"] not in _ROLES:
             raise DynfewError(f"{path}: the role on line {line} is none of {', '.join(_ROLES[1:])}")
@@ -107,11 +105,5 @@ def _table(path: Path, layout: Layout, enrolled: Mapping[str, Box | None]) -> Me
         images.append(image)
     # A row that was moved to another class still has the description of its old one.
     own = {label: texts.most_common(1)[0][0] for label, texts in descriptions.items()}
-    roles = {image.label: image.role for image in images if image.label != STRANGERS}
-    settings: dict[str, bool | str] = {}
-    if len(roles) > 1 and {*roles.values()} & {"good", "defect"}:
-        settings["chosen_kind"] = INSPECTION
-    elif [*roles.values()] == ["ordinary"] and len(own) == 1:
-        settings["chosen_kind"] = CLASSIFIER
     described = {label: text for label, text in own.items() if text}
-    return Merged(Source(path, None, images, is_list=True), described, None, settings)
+    return Merged(Source(path, None, images, is_list=True), described, None, kinds)

@@ -10,8 +10,8 @@ import numpy as np
 
 from dynfew.backbones.weights import catalogue
 from dynfew.errors import DynfewError, log, some
-from dynfew.gallery.store.classes import CLASSIFIER
 from dynfew.gallery.store.database import NoGalleryError
+from dynfew.gallery.store.records import CLASSIFIER
 from dynfew.gallery.store.tables import Store, transaction
 from dynfew.model.model import Model
 

@@ -1,12 +1,10 @@
 """Moves examples to another class, and renames or merges classes."""
 
-from dynfew.errors import DynfewError, log
-from dynfew.gallery.enrolment.kind import require_clear, require_fitting_names
+from dynfew.errors import log
+from dynfew.gallery.enrolment.kind import Standing, kind_after
 from dynfew.gallery.store.changes import recording
-from dynfew.gallery.store.classes import CLASSIFIER, INSPECTION
-from dynfew.gallery.store.records import STRANGERS
+from dynfew.gallery.store.records import INSPECTION, STRANGERS
 from dynfew.gallery.store.tables import Ids, Store, chosen
-from dynfew.sources.inspection import is_called_good
 from dynfew.sources.labels import as_label
 
 
@@ -20,14 +18,9 @@ def relabel(store: Store, old: str, to: str, ids: Ids | None, to_defect: bool) -
     to_defect = to_defect or roles.get(new, roles[old]) == "defect"
     keeps_role = old != STRANGERS and to_defect == (roles[old] == "defect")
     is_rename = ids is None and new not in known and keeps_role
-    if to_defect and store.get("kind") == CLASSIFIER:
-        raise DynfewError("only an inspection has defects")
-    role = {new: "defect" if to_defect else None}
-    if is_rename:
-        is_meant = store.get("chosen_kind") or is_called_good(old)
-        require_fitting_names(role, bool(is_meant) and store.get("kind") == INSPECTION)
-    else:
-        require_clear(store, role, None)
+    # A renamed product is a product still, and needs no flag.
+    stays = store.get("kind") == INSPECTION if is_rename else None
+    kind_after(Standing.of(store), {new: "defect" if to_defect else None}, stays)
     description = store.descriptions().get(old)
     with recording(store, "relabel") as change:
         if is_rename:
@@ -41,8 +34,6 @@ def relabel(store: Store, old: str, to: str, ids: Ids | None, to_defect: bool) -
                 change.describe(old, None)
                 if description not in (None, old):
                     log.warning(f"{new!r} does not take over the description of {old!r}")
-        if to_defect:
-            change.set("chosen_kind", INSPECTION)
     if store.get("names") and store.texts().get(new) not in {
         None,
         *store.text_vectors(store.network().backbone),

@@ -1,6 +1,7 @@
 """Turns the arguments of `Gallery.enroll` into one request, before anything is embedded."""
 
 import contextlib
+import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,14 +9,13 @@ from typing import NamedTuple
 
 from dynfew.errors import DynfewError, log, some
 from dynfew.gallery.enrolment import merging
-from dynfew.gallery.store.classes import CLASSIFIER, INSPECTION
+from dynfew.gallery.enrolment.settings import Settings
 from dynfew.gallery.store.database import NoGalleryError
-from dynfew.gallery.store.records import STRANGERS, UNLABELLED
+from dynfew.gallery.store.records import CLASSIFIER, STRANGERS, UNLABELLED
 from dynfew.gallery.store.tables import transaction
 from dynfew.images import reading
 from dynfew.images.reading import Box
 from dynfew.model.model import Model
-from dynfew.settings import Targets
 from dynfew.sources import inputs
 from dynfew.sources import inspection as inspection_sets
 from dynfew.sources.inputs import Images, LabelledImage, Source
@@ -39,22 +39,20 @@ class Options(NamedTuple):
 class Request:
     """Its methods add each kind of argument, in the order in which they stand here."""
 
-    def __init__(self, gallery: Path, options: Options, layout: Layout) -> None:
+    def __init__(self, gallery: Path, options: Options, settings: Settings, layout: Layout) -> None:
         self.options, self._gallery, self._layout = options, gallery, layout
+        self.settings = settings
         self.sources: list[Source] = []
         self.models: dict[Path | None, Model] = {}  # of the sources that are galleries
         self.pile: list[LabelledImage] = []
         self.descriptions: dict[str, str | None] = {}  # by label; None takes one off
-        self.settings: dict[str, float | bool | str] = {}  # by their stored names
-        self.inspection: bool | None = None  # what this request says of the gallery's kind
+        self.merged_kinds: set[str] = set()
         self._classes: dict[str, int] = {}
         self._defects: dict[str, int] = {}
         self._described: dict[str, str] = {}
         self._boxes: dict[str, Box | None] = {}  # by digest
         self._good: dict[str, str | None] = {}  # paths by digest, of a class called `good`
-        self._named_by_sources: list[LabelledImage] = []
         self._is_classifier = False
-        self._merged_settings: dict[str, bool | str] = {}
         with contextlib.suppress(NoGalleryError), transaction(gallery) as store:
             self._classes, self._defects = store.counts(), store.defects()
             self._described = store.descriptions()
@@ -62,11 +60,6 @@ class Request:
             self._boxes = {x.digest: x.box for x in examples if x.label != UNLABELLED}
             self._good = {x.digest: x.path for x in examples if x.label == "good"}
             self._is_classifier = bool(self._classes) and store.get("kind") == CLASSIFIER
-
-    def add_targets(self, **targets: float | None) -> None:
-        given = {name: float(value) for name, value in targets.items() if value is not None}
-        Targets(**given)  # Checks them.
-        self.settings |= given
 
     def add_images(self, images: Images, label: str | None) -> None:
         if not isinstance(label, str | None):
@@ -80,13 +73,15 @@ class Request:
         sources = inputs.labelled(plain, label, self._layout, self._classes, self.options.sync)
         sources += [each.source for each in merged if each.source.images]
         if label is None:
-            self._named_by_sources = [image for source in sources for image in source.images]
+            self._name_products([image for source in sources for image in source.images])
         self.sources = inputs.spelt_alike(sources, [*self._classes, *self._defects], self._layout)
         if self.options.sync and not self.sources:
             raise DynfewError("there are no images to enrol")
         self.models = {each.source.path: each.model for each in merged if each.model}
         for other in merged:
-            self._merged_settings |= other.settings
+            self.merged_kinds |= other.kinds
+            if other.rotation and self.settings.rotation is None:
+                self.settings = dataclasses.replace(self.settings, rotation=True)
             # It may be older than the gallery, so what it lacks was not necessarily deleted.
             lacking = self._boxes.keys() - {image.digest for image in other.source.images}
             if self.options.sync and lacking:
@@ -98,10 +93,9 @@ class Request:
                 if self.options.sync or name not in self._described:
                     self.descriptions[name] = text
 
-    def add_words(
-        self, label: str | None, text: str | Mapping[str, str] | None, names: bool | None
-    ) -> None:
+    def add_words(self, label: str | None, text: str | Mapping[str, str] | None) -> None:
         """Empty text takes a description off. A new name without photos describes itself."""
+        names = self.settings.names
         if isinstance(text, Mapping):
             self._describe(text)
         elif text is not None:
@@ -117,14 +111,19 @@ class Request:
                 raise DynfewError("--description does not go with --nonames")
             self.descriptions.clear()
         is_new = any(x and x != self._described.get(name) for name, x in self.descriptions.items())
-        if names is not None or is_new:
-            self.settings["names"] = names is not False
+        if is_new:
+            self.settings = dataclasses.replace(self.settings, names=True)
 
     def add_defects(self, images: Images, label: str | None) -> None:
         """The label names them, unless it is for other photos."""
         label = None if self.sources else label
         found = inspection_sets.defects(images, label, self._layout, self._defects)
         self.sources = inputs.with_apart(self.sources, found)
+        roles = {(x.label, x.role == "defect") for source in self.sources for x in source.images}
+        for name in sorted(x for x, is_defect in roles if is_defect and (x, False) in roles):
+            raise DynfewError(
+                f"{name!r} names both good parts and defects: give the defects another name"
+            )
 
     def add_strangers(self, images: Images) -> None:
         self.sources = inputs.with_apart(self.sources, inputs.strangers(images, STRANGERS))
@@ -132,38 +131,6 @@ class Request:
     def add_pile(self, images: Images) -> None:
         photos = inputs.unlabelled(images, {})
         self.pile = [LabelledImage(UNLABELLED, x, position) for position, x in enumerate(photos)]
-
-    def add_kind(self, inspection: bool | None, rotation: bool | None) -> None:
-        """Defects, free rotation and merging an inspection all imply one."""
-        images = [image for source in self.sources for image in source.images]
-        has_defects = any(image.role == "defect" for image in images)
-        if inspection is False and has_defects:
-            raise DynfewError("only an inspection has defects")
-        if inspection is None and self._is_classifier and (rotation or has_defects):
-            raise DynfewError(
-                "this gallery classifies: to make its classes products, give --inspection"
-            )
-        merged = self._merged_settings
-        if (
-            inspection is None
-            and merged.get("chosen_kind") == INSPECTION
-            and not self._is_classifier
-        ):
-            inspection = True
-            rotation = True if rotation is None and merged.get("rotation") else rotation
-        elif inspection is None and merged.get("chosen_kind") == CLASSIFIER and not self._classes:
-            inspection = False
-        if inspection is not None or rotation or has_defects:
-            self.settings["chosen_kind"] = CLASSIFIER if inspection is False else INSPECTION
-        if rotation is not None:
-            self.settings["rotation"] = rotation
-        self._name_products(inspection)
-        self.inspection = inspection
-        defects = {image.label for image in images if image.role == "defect"}
-        if both := sorted({x.label for x in images if x.role != "defect"} & defects):
-            raise DynfewError(
-                f"{both[0]!r} names both good parts and defects: give the defects another name"
-            )
 
     def require_something(self) -> None:
         """Only photos or descriptions can begin a gallery."""
@@ -175,13 +142,13 @@ class Request:
         with transaction(self._gallery):  # Refuses a gallery that does not exist.
             pass
 
-    def _name_products(self, inspection: bool | None) -> None:
+    def _name_products(self, images: list[LabelledImage]) -> None:
         """Parts of different products must not share the class `good`, and with it a threshold."""
+        inspection = self.settings.inspection
         held = {product_above(path) for path in self._good.values()}
         is_classifier = self._is_classifier if inspection is None else not inspection
         if None in held or is_classifier:  # A photo that lies elsewhere could be of any product.
             return
-        images = self._named_by_sources
         parts = [(x, name) for x in images if x.label == "good" and (name := product_above(x.path))]
         others = [(image, name) for image, name in parts if name not in held]
         # A folder with photos of `good` is the same product, moved or in a new version.

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from dynfew.backbones.weights import catalogue
 from dynfew.errors import DynfewError, log, some
 from dynfew.gallery.features import best_source
+from dynfew.gallery.store.changes import Recorder
 from dynfew.gallery.store.records import UNLABELLED
-from dynfew.gallery.store.tables import StoredNetwork, transaction
+from dynfew.gallery.store.tables import Store, StoredNetwork, now, transaction
 from dynfew.images.reading import ImageLike
 from dynfew.model.model import Model
 from dynfew.model.opening import MODEL_FILE, open_model
@@ -22,6 +23,15 @@ class Switch(NamedTuple):
     model: Model
     backbone_name: str
     model_name: str | None
+
+    def commit(self, store: Store, change: Recorder, is_asked: bool) -> None:
+        """Unless it `is_asked` for, it yields to a process that has made the gallery meanwhile."""
+        data, is_new = self.model.to_bytes(), store.get("network") is None
+        if is_new:
+            store.set("created", now())
+        if is_new or (is_asked and data != store.archive(store.network().archive)):
+            names = self.backbone_name, self.model_name
+            change.set("network", store.add_network(data, self.model.fingerprint, *names))
 
 
 def asked_for(

@@ -25,7 +25,7 @@ class Recorder:
         self.time = now()
         self.moves: list[tuple[int, int | None, int | None]] = []  # example, old class, new class
         self.edits: list[tuple[int, str, Any, Any]] = []  # class, field, old value, new value
-        self.relocations: list[tuple[int, str, str]] = []  # example, old place, new place
+        self.relocations: list[tuple[int, str, str, bool]] = []  # as the table's columns
         self.settings: dict[str, tuple[Any, Any]] = {}
 
     def add(self, digest: str, label: str, is_defect: bool = False) -> int:
@@ -55,12 +55,12 @@ class Recorder:
     def relocate(
         self, example: int, path: str | None, box: Box | None, listed_in: str | None
     ) -> None:
-        """By itself this is no change, but it is taken back with the rest of one."""
-        old = self._store.place(example)
-        self._store.relocate(example, path, box, listed_in)
-        self.relocations.append((example, old, self._store.place(example)))
-        if json.loads(old)[1] != (box and [*box]):  # A defect's box is a part of the fit.
-            self._store.mark_stale()
+        """A new path is no change by itself, but it is taken back with the rest of one."""
+        store, old = self._store, self._store.place(example)
+        store.relocate(example, path, box, listed_in)
+        is_defect = classes.is_defect(store, classes.of_example(store, example))
+        is_defect_box = is_defect and json.loads(old)[1] != (box and [*box])
+        self.relocations.append((example, old, store.place(example), is_defect_box))
 
     def rename(self, old: str, new: str) -> None:
         for class_id in classes.named(self._store, old, in_use=True):
@@ -86,16 +86,18 @@ class Recorder:
 def recording(store: Store, action: str) -> Iterator[Recorder]:
     """A block that changes nothing leaves the file as it was."""
     yield (change := Recorder(store))
-    if change.moves or change.edits or change.settings:
+    moves_a_box = any(is_defect_box for *_, is_defect_box in change.relocations)
+    if change.moves or change.edits or change.settings or moves_a_box:
         _supersede_undone(store)
         number = log_change(store, change.time, action, change.settings)
         for move in change.moves:
             store.run("INSERT INTO moves VALUES (?, ?, ?, ?)", (number, *move))
         for relocation in change.relocations:
-            store.run("INSERT INTO relocations VALUES (?, ?, ?, ?)", (number, *relocation))
+            store.run("INSERT INTO relocations VALUES (?, ?, ?, ?, ?)", (number, *relocation))
         for edit in change.edits:
             store.run("INSERT INTO edits VALUES (?, ?, ?, ?, ?)", (number, *edit))
         settle(store)
+        store.run("UPDATE changes SET led_to = ? WHERE id = ?", (store.answering_state(), number))
 
 
 def log_change(store: Store, time: str, action: str, settings: object, removed: int = 0) -> int:
@@ -115,13 +117,19 @@ def settle(store: Store) -> None:
     )
     classes.update(store)
     store.run(
-        """DELETE FROM changes WHERE NOT removed AND settings = '{}'
-            AND id NOT IN (SELECT change FROM moves UNION SELECT change FROM edits)"""
+        """DELETE FROM relocations
+            WHERE change NOT IN (SELECT id FROM changes WHERE state != 'superseded')
+            OR example NOT IN (
+                SELECT id FROM examples UNION SELECT example FROM moves WHERE is_defect_box
+            )"""
     )
     store.run(
-        """DELETE FROM relocations WHERE example NOT IN (SELECT id FROM examples)
-            OR change NOT IN (SELECT id FROM changes WHERE state != 'superseded')"""
+        """DELETE FROM changes WHERE NOT removed AND settings = '{}' AND id NOT IN (
+            SELECT change FROM moves UNION SELECT change FROM edits
+            UNION SELECT change FROM relocations WHERE is_defect_box
+        )"""
     )
+    store.run("DELETE FROM relocations WHERE change NOT IN (SELECT id FROM changes)")
     dropped.tidy(store)
     _forget_unused_networks(store)
     store.mark_stale()

@@ -1,12 +1,10 @@
-"""A gallery's classes, and its kind. A class keeps its id when it is renamed."""
+"""A gallery's classes. A class keeps its id when it is renamed."""
 
-from dynfew.gallery.store.records import PILE, STRANGERS
+from dynfew.gallery.store.records import CLASSIFIER, INSPECTION, PILE, STRANGERS
 from dynfew.gallery.store.tables import IN_USE, Store
 
-CLASSIFIER, INSPECTION = "classifier", "inspection"
 # The role of a new class in each kind of gallery.
 _ROLES = {CLASSIFIER: "ordinary", INSPECTION: "good"}
-_SEVERAL = 0  # in place of a class's id
 
 
 def named(store: Store, label: str, in_use: bool = False) -> list[int]:
@@ -40,10 +38,7 @@ def is_defect(store: Store, class_id: int | None) -> bool:
 
 
 def update(store: Store) -> None:
-    """After a change: forgets unused classes, and stores the gallery's kind.
-
-    This is the one place that decides the kind.
-    """
+    """After a change: forgets unused classes, and gives the others the role of its kind."""
     store.run(
         f"""DELETE FROM classes WHERE id != {PILE} AND NOT {IN_USE} AND id NOT IN (
             SELECT coalesce(old_class, 0) FROM moves UNION SELECT coalesce(new_class, 0) FROM moves
@@ -56,22 +51,6 @@ def update(store: Store) -> None:
             SELECT 1 FROM classes WHERE text IN (label, description)
         ) AND NOT EXISTS (SELECT 1 FROM edits WHERE text IN (old, new))"""
     )
-    store.set("default_kind", _default_kind(store))
-    kind = store.get("chosen_kind") or store.get("default_kind")
-    store.set("kind", kind)
     # A class that is out of use keeps its role, from which `redo` knows what it was.
     query = f"UPDATE classes SET role = ? WHERE role IN (?, ?) AND {IN_USE}"
-    store.run(query, (_ROLES[kind], *_ROLES.values()))
-
-
-def _default_kind(store: Store) -> str:
-    """Until the user chooses, a gallery inspects while it has only the class that it began with.
-
-    So taking back later classes restores an inspection, and losing any others does not make one.
-    """
-    counts, first = store.counts(), store.get("first_class")
-    lone = named(store, min(counts))[0] if len(counts) == 1 else _SEVERAL
-    if first is None or (len(counts) == 1 and store.get("default_kind") == INSPECTION):
-        first = lone
-    store.set("first_class", first if counts else None)
-    return INSPECTION if lone == first != _SEVERAL and all(counts.values()) else CLASSIFIER
+    store.run(query, (_ROLES[store.get("kind")], *_ROLES.values()))

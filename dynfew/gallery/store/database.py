@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import sqlite3
+import stat
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -69,6 +70,12 @@ def has_dropped(database: sqlite3.Connection) -> bool:
 def attach_dropped(database: sqlite3.Connection, gallery: Path) -> None:
     """Only under the gallery's write lock, because the file is deleted whenever it is empty."""
     file = dropped_file(gallery)
+    with contextlib.suppress(OSError):  # It holds photos, so it is as private as the gallery.
+        mode = stat.S_IMODE(gallery.stat().st_mode)
+        if not file.exists():
+            file.touch(mode)
+            file.chmod(mode)  # Beyond the umask, for a gallery that a team shares.
+        file.chmod(mode & file.stat().st_mode)
     try:
         database.execute("ATTACH ? AS dropped", (str(file),))
         application, version, tables = (

@@ -5,6 +5,7 @@ new change is made. A removal cannot be undone, and becomes `passed` when `undo`
 """
 
 import collections
+import dataclasses
 import json
 from collections.abc import Callable
 from typing import Any
@@ -14,9 +15,10 @@ from dynfew.gallery.store import classes, dropped
 from dynfew.gallery.store.changes import recording, settle
 from dynfew.gallery.store.database import dropped_file
 from dynfew.gallery.store.records import PILE, Change, spoken
-from dynfew.gallery.store.tables import Store, now, to_the_second
+from dynfew.gallery.store.tables import Store, now, public_state, to_the_second
 from dynfew.images.reading import Box
 
+KindOnReturn = Callable[[Store, dict[str, str | None]], str]
 _EDITS = {
     field: f"UPDATE classes SET {field} = ? WHERE id = ?"
     for field in ("label", "role", "description")
@@ -26,7 +28,10 @@ _EDITS = {
 def changes(store: Store, last: int | None = None) -> list[Change]:
     """Those that are in effect, oldest first, or only the `last` few."""
     query = "SELECT id FROM changes WHERE state = 'done' OR removed ORDER BY id"
-    return [_describe(store, number) for number in store.column(query)[-last if last else 0 :]]
+    found = [_describe(store, number) for number in store.column(query)[-last if last else 0 :]]
+    if found:  # A removal or an `undo` past one may have changed what the last one led to.
+        found[-1] = dataclasses.replace(found[-1], state=public_state(store.answering_state()))
+    return found
 
 
 def labels_ever(store: Store) -> dict[str, set[str]]:
@@ -79,13 +84,13 @@ def undo(store: Store, force: bool) -> Change:
     return change
 
 
-def redo(store: Store, force: bool, check: Callable[[dict[str, str | None]], None]) -> Change:
+def redo(store: Store, force: bool, kind_of: KindOnReturn) -> Change:
     """Makes the last undone change again. `force` goes on without lost examples, or past a
-    newer change. It then has the labels and their roles `check`ed, as an enrolment would.
+    newer change. It then asks for the `kind_of` the gallery with these labels and their roles.
     """
     number = store.value("SELECT min(id) FROM changes WHERE state = 'undone'")
     if number is None:
-        return _enrol_again(store, force, check)
+        return _enrol_again(store, force, kind_of)
     change = _describe(store, number)
     if (lost := _replay(store, number, "new")) and not force:
         raise DynfewError(
@@ -101,9 +106,7 @@ def redo(store: Store, force: bool, check: Callable[[dict[str, str | None]], Non
     return change
 
 
-def _enrol_again(
-    store: Store, force: bool, check: Callable[[dict[str, str | None]], None]
-) -> Change:
+def _enrol_again(store: Store, force: bool, kind_of: KindOnReturn) -> Change:
     """Enrols the photos of the last superseded change that still wait, as a new change."""
     digests = dropped.digests(store)
     query = """SELECT change, time, example FROM moves JOIN changes ON change = id
@@ -122,7 +125,7 @@ def _enrol_again(
     query = """SELECT example, label, role FROM moves JOIN classes ON id = new_class
         WHERE change = ?"""
     enrolled = store.run(query, (number,)).fetchall()
-    check({label: role for _, label, role in enrolled})
+    kind = kind_of(store, {label: role for _, label, role in enrolled})
     store.run("DELETE FROM moves WHERE change = ?", (number,))
     with recording(store, change.action) as again:
         for example, label, role in enrolled:
@@ -134,8 +137,8 @@ def _enrol_again(
             new = classes.find_or_add(store, label, is_defect)
             if old != new and dropped.restore(store, example, time, new):
                 again.moves.append((example, old, new))
-            if is_defect:
-                again.set("chosen_kind", classes.INSPECTION)
+        if again.moves:
+            again.set("kind", kind)
     if not again.moves:
         raise DynfewError("there is nothing to redo")
     return changes(store)[-1]
@@ -149,11 +152,14 @@ def _replay(store: Store, number: int, side: str) -> int:
     query = f"SELECT example, {side}_class FROM moves WHERE change = ? ORDER BY 2"
     moves = store.run(query, (number,)).fetchall()
     lost = sum(not _put_in(store, example, to, time) for example, to in moves)
-    query = f"SELECT example, {side}, old, new FROM relocations WHERE change = ?"
-    for example, place, *both in store.run(query, (number,)).fetchall():
-        # A photo that has been found in a third place since stays there.
-        if classes.of_example(store, example) and store.place(example) in both:
+    query = f"SELECT example, {side}, is_defect_box, old, new FROM relocations WHERE change = ?"
+    for example, place, is_defect_box, *both in store.run(query, (number,)).fetchall():
+        present = store.place(example) if classes.of_example(store, example) else None
+        if present in both:
             store.relocate(example, *json.loads(place))
+        elif present and is_defect_box:  # A photo that has been found in a third place stays there.
+            path, _, listed_in = json.loads(present)
+            store.relocate(example, path, json.loads(place)[1], listed_in)
     query = f"SELECT field, {side}, class FROM edits WHERE change = ?"
     for field, *values in store.run(query, (number,)).fetchall():
         store.run(_EDITS[field], values)
@@ -188,8 +194,8 @@ def _warn_of_lost(store: Store, count: int) -> None:
 
 def _describe(store: Store, number: int) -> Change:
     """From what the change still holds, so that a removed example leaves no trace here."""
-    query = "SELECT time, action, settings, removed FROM changes WHERE id = ?"
-    time, action, settings, removed = store.run(query, (number,)).fetchone()
+    query = "SELECT time, action, settings, removed, led_to FROM changes WHERE id = ?"
+    time, action, settings, removed, led_to = store.run(query, (number,)).fetchone()
     parts = _describe_moves(store, number)
     query = "SELECT DISTINCT field, old, new, class FROM edits WHERE change = ?"
     for field, old, new, class_id in store.run(query, (number,)).fetchall():
@@ -199,11 +205,16 @@ def _describe(store: Store, number: int) -> Change:
             parts.append(
                 f"{field} of {_name(store, class_id, number)}: {repr(new) if new else 'none'}"
             )
+    query = """SELECT count(*) FROM relocations WHERE change = :change AND is_defect_box
+        AND example NOT IN (SELECT example FROM moves WHERE change = :change)"""
+    if boxes := store.run(query, {"change": number}).fetchone()[0]:
+        parts.append(f"changed the box of {boxes} defect(s)")
     if removed:
         parts.append(f"removed {removed} for good")
     for name, values in json.loads(settings).items():
         parts += _describe_setting(store, name, *values)
-    return Change(number, str(to_the_second(time)), action, "; ".join(parts), not removed)
+    state = led_to and public_state(led_to)
+    return Change(number, str(to_the_second(time)), action, "; ".join(parts), not removed, state)
 
 
 def _describe_moves(store: Store, number: int) -> list[str]:
@@ -239,7 +250,7 @@ def _describe_setting(store: Store, name: str, before: Any, after: Any) -> list[
         return _network_change(store, before, after)
     if name in ("names", "rotation"):
         return [f"{name} {'on' if after else 'off'}"]
-    if name == "chosen_kind":
+    if name == "kind":
         return [f"kind {after}"]
     if name == "threshold":
         return [f"threshold {float(after.split()[0]):.3f}, from held-out photos"]

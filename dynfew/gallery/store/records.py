@@ -9,6 +9,9 @@ from dynfew.images.reading import Box
 # labels are stripped of spaces.
 UNLABELLED, STRANGERS = "", " strangers"
 PILE = 1  # the id of the first
+CLASSIFIER, INSPECTION = "classifier", "inspection"
+# The roles of classes that only one kind of gallery has. The others are "pile" and "strangers".
+KIND_OF_ROLE = {"ordinary": CLASSIFIER, "good": INSPECTION, "defect": INSPECTION}
 
 
 def spoken(label: str) -> str:
@@ -67,20 +70,22 @@ class EnrolResult:
 
 @dataclasses.dataclass(frozen=True)
 class Change:
-    """One line of the history. `time` is ISO 8601, in UTC."""
+    """One line of the history. `time` is ISO 8601, in UTC. `state` is what the change led to."""
 
     id: int
     time: str
     action: str
     description: str
     undoable: bool
+    state: str | None
 
 
 @dataclasses.dataclass(frozen=True)
 class Summary:
     """A gallery's settings. `kind` is "classifier" or "inspection".
 
-    `threshold` is the least confidence of a sure answer, if held-out photos have set it.
+    `threshold` is the least confidence of a sure answer, if held-out photos have set it. `state`
+    names all that its answers depend on, as the server's header and a job's rows do.
     """
 
     kind: str
@@ -96,3 +101,4 @@ class Summary:
     strangers: int
     created: str | None
     changed: str | None
+    state: str

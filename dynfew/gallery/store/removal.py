@@ -43,6 +43,9 @@ def remove(store: Store, label: str, ids: Ids | None) -> tuple[int, set[str]]:
         log_change(store, now(), "remove", {}, count or 1)
     store.set(NEEDS_VACUUM, now())
     settle(store)
+    query = "UPDATE changes SET led_to = ? WHERE id = (SELECT max(id) FROM changes WHERE removed)"
+    if count or is_described:
+        store.run(query, (store.answering_state(),))
     return count, digests
 
 

@@ -4,9 +4,12 @@ A new gallery runs all of the migrations, so it cannot differ from an old one th
 Never change what a released migration produces: add another.
 """
 
+import collections
+import json
 import sqlite3
 
 from dynfew.base import storage
+from dynfew.images.reading import digest
 
 APPLICATION_ID = int.from_bytes(b"dynf")
 DROPPED_APPLICATION_ID = int.from_bytes(b"dynd")
@@ -150,6 +153,64 @@ def _format_3(database: sqlite3.Connection) -> None:
         database.execute(statement)
 
 
+def _format_4(database: sqlite3.Connection) -> None:
+    for statement in (
+        "ALTER TABLE networks ADD COLUMN digest TEXT",  # of its archive
+        "ALTER TABLE changes ADD COLUMN led_to TEXT",  # the `answering_state` after it
+        "ALTER TABLE relocations ADD COLUMN is_defect_box INTEGER NOT NULL DEFAULT 0",
+    ):
+        database.execute(statement)
+    for (number,) in database.execute("SELECT id FROM networks").fetchall():
+        query = f"SELECT data FROM archives WHERE name = 'network {number}' ORDER BY part"
+        data = b"".join(part for (part,) in database.execute(query))
+        database.execute("UPDATE networks SET digest = ? WHERE id = ?", (digest(data), number))
+    settings = dict(database.execute("SELECT name, value FROM settings"))
+    if settings.get("threshold"):
+        value, state = settings["threshold"].split()
+        renewed = f"{value} {with_defect_boxes(database, state)}"
+        database.execute("UPDATE settings SET value = ? WHERE name = 'threshold'", (renewed,))
+    _record_kinds(database, settings, "done")
+    _record_kinds(database, settings, "undone")
+    database.execute(
+        "DELETE FROM settings WHERE name IN ('chosen_kind', 'default_kind', 'first_class')"
+    )
+
+
+def _record_kinds(database: sqlite3.Connection, settings: storage.Json, state: str) -> None:
+    """Writes into each change in this `state` what it did to the kind, for `undo` and `redo`.
+
+    In format 3, a gallery whose kind was not chosen inspected while it had only its first class.
+    """
+    is_past = state == "done"
+    sizes = collections.Counter(x for (x,) in database.execute("SELECT class FROM examples"))
+    query = "SELECT id FROM classes WHERE role IN ('ordinary', 'good')"
+    classes = [number for (number,) in database.execute(query)]
+    query = "SELECT 1 FROM classes WHERE description IS NOT NULL"
+    is_described = database.execute(query).fetchone()
+    kind, chosen = settings.get("kind"), settings.get("chosen_kind")
+    query = "SELECT id, settings FROM changes WHERE state = ? AND NOT removed ORDER BY id"
+    changes = database.execute(query, (state,)).fetchall()
+    for number, text in reversed(changes) if is_past else changes:  # Away from the present.
+        query = "SELECT old_class, new_class FROM moves WHERE change = ?"
+        for old, new in database.execute(query, (number,)):
+            sizes.update({old: 1, new: -1} if is_past else {old: -1, new: 1})
+        own, nearer, held = json.loads(text), kind, [x for x in classes if sizes[x] > 0]
+        chosen = own.pop("chosen_kind", [chosen, chosen])[not is_past]
+        inspects = len(held) == 1 and settings.get("first_class") in (None, *held)
+        kind = chosen or ("inspection" if inspects and not is_described else "classifier")
+        if kind != nearer:
+            own["kind"] = [kind, nearer] if is_past else [nearer, kind]
+        database.execute("UPDATE changes SET settings = ? WHERE id = ?", (json.dumps(own), number))
+
+
+def with_defect_boxes(database: sqlite3.Connection, state: str) -> str:
+    """Adds to a hash of a gallery's contents what it lacked in format 3."""
+    query = """SELECT digest, box FROM examples JOIN classes ON class = classes.id
+        WHERE role = 'defect' AND box IS NOT NULL ORDER BY 1"""
+    boxes = database.execute(query).fetchall()
+    return digest(repr((state, boxes)).encode()) if boxes else state
+
+
 def _rebuilt(table: str, columns: str, values: str) -> list[str]:
     """Statements that give a table new columns. SQLite before 3.35 cannot drop a column."""
     return [
@@ -163,7 +224,7 @@ def _rebuilt(table: str, columns: str, values: str) -> list[str]:
     ]
 
 
-_MIGRATIONS = _format_1, _format_2, _format_3
+_MIGRATIONS = _format_1, _format_2, _format_3, _format_4
 VERSION = len(_MIGRATIONS)
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import datetime
-import hashlib
 import json
 import sqlite3
 import uuid
@@ -17,6 +16,7 @@ from dynfew.errors import DynfewError, log, some
 from dynfew.features import Features
 from dynfew.gallery.store.database import reading, writing
 from dynfew.gallery.store.records import (
+    CLASSIFIER,
     STRANGERS,
     UNLABELLED,
     Example,
@@ -24,6 +24,7 @@ from dynfew.gallery.store.records import (
     Summary,
     spoken,
 )
+from dynfew.gallery.store.schema import with_defect_boxes
 from dynfew.images.reading import Box
 from dynfew.images.reading import digest as digest_of
 from dynfew.settings import Targets
@@ -39,9 +40,10 @@ IN_USE = "(description IS NOT NULL OR EXISTS (SELECT 1 FROM examples WHERE class
 _DEFAULTS = dataclasses.asdict(Targets()) | {
     "names": False,
     "rotation": False,
-    "chosen_kind": "",
+    "kind": CLASSIFIER,
     "threshold": "",
 }
+_HASHED_TARGETS = "accept_rate", "max_error", "stranger_share"
 _PART_BYTES = 1 << 24  # SQLite refuses a single value above a gigabyte.
 
 
@@ -82,9 +84,8 @@ def as_box(stored: Any) -> Box | None:
 class Store:
     """One transaction on a gallery. Examples, classes and settings change through a `Recorder`.
 
-    The settings are `kind`, `chosen_kind`, `rotation`,
-    `network` (an id), the fields of `Targets`, `names`, `threshold`,
-    `created`, `changed` and `revision`, which is new after every change.
+    The settings are `kind`, `rotation`, `network` (an id), the fields of `Targets`, `names`,
+    `threshold`, `created`, `changed` and `revision`, which is new after every change.
     """
 
     def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
@@ -121,8 +122,15 @@ class Store:
         query = f"SELECT digest, {'label' if labels else 'class'}, role FROM {_EXAMPLES} ORDER BY 1"
         settings = [self.get(name) for name in ("network", "kind", "names", "rotation")]
         words = self.texts() if self.get("names") else self.descriptions()
-        parts = self.run(query).fetchall(), words, self.targets(), settings
-        return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+        # A stored threshold holds this hash, so the text is a part of the format.
+        aims = ", ".join(f"{name}={self.get(name)}" for name in _HASHED_TARGETS)
+        text = f"({self.run(query).fetchall()}, {words}, Aims({aims}), {settings})"
+        return with_defect_boxes(self.connection, digest_of(text.encode()))
+
+    def answering_state(self) -> str:
+        """As `state`, with the threshold and the weights, which also shape the answers."""
+        weights = self.value("SELECT digest FROM networks WHERE id = ?", self.get("network"))
+        return digest_of(repr((self.state(), self.threshold(), weights)).encode())
 
     def threshold(self) -> float | None:
         """One that held-out photos set holds only for the state that they were asked of."""
@@ -144,6 +152,7 @@ class Store:
             strangers=self.value(query, STRANGERS),
             created=to_the_second(self.get("created")),
             changed=to_the_second(self.get("changed")),
+            state=public_state(self.answering_state()),
         )
 
     def counts(self) -> dict[str, int]:
@@ -260,7 +269,8 @@ class Store:
         return StoredNetwork(*self.run(query, (number or self.get("network"),)).fetchone())
 
     def add_network(self, data: bytes, backbone: str, name: str, model: str | None) -> int:
-        row = self.run("INSERT INTO networks VALUES (NULL, ?, ?, ?)", (backbone, name, model))
+        values = backbone, name, model, digest_of(data)
+        row = self.run("INSERT INTO networks VALUES (NULL, ?, ?, ?, ?)", values)
         network = self.network(row.lastrowid)
         self.put_archive(network.archive, data)
         return network.id
@@ -285,6 +295,13 @@ class Store:
     def delete_example(self, example: int) -> None:
         for table, key in EXAMPLE_TABLES.items():
             self.run(f"DELETE FROM main.{table} WHERE {key} = ?", (example,))
+
+
+def public_state(state: str) -> str:
+    """A release that fits in another way gives other answers, and so names another state."""
+    from dynfew.model.classifier import EDITION
+
+    return digest_of(f"{state} {EDITION}".encode())[:16]
 
 
 def to_the_second(time: str | None) -> str | None:
