@@ -9,29 +9,36 @@ import numpy as np
 Array = Any
 
 
-class Features(NamedTuple):
+class _Parts(NamedTuple):
+    vector: Array
+    patches: Array
+    miniature: Array
+
+
+class Features(_Parts):
     """The whole image as a `vector` [..., d], and a square grid of `patches` [..., L, k].
 
     Only a patch's direction counts, so it may be float32 or int8. L is 0 where there are none.
+    A gallery also reads the image's `miniature`, uint8 [..., G, G, 3]. G is 0 where there is none.
     """
 
-    vector: Array
-    patches: Array
+    def __new__(cls, vector: Array, patches: Array, miniature: Array = None) -> "Features":
+        miniature = vector[..., :0, None, None] if miniature is None else miniature
+        return super().__new__(cls, vector, patches, miniature)
 
     @classmethod
     def of_vectors(cls, vector: Array) -> "Features":
         return cls(vector, vector[..., :0, None][..., :0])
 
     def without_patches(self) -> "Features":
-        return Features(self.vector, self.patches[..., :0, :0])
+        return self._replace(patches=self.patches[..., :0, :0])
 
     @classmethod
     def stack(cls, items: Sequence["Features"]) -> "Features":
         """Patches are left out unless every image has them."""
-        vectors, patches = zip(*items, strict=True)
         if not all(item.has_patches for item in items):
-            return cls.of_vectors(np.stack(vectors))
-        return cls(np.stack(vectors), np.stack(patches))
+            items = [item.without_patches() for item in items]
+        return cls(*map(np.stack, zip(*items, strict=True)))
 
     @classmethod
     def concatenate(cls, items: Sequence["Features"]) -> "Features":
@@ -41,11 +48,15 @@ class Features(NamedTuple):
     def has_patches(self) -> bool:
         return bool(self.patches.shape[-2])
 
+    @property
+    def has_miniature(self) -> bool:
+        return bool(self.miniature.shape[-3])
+
     def take(self, rows: Any) -> "Features":
         """Indexes the leading dimensions."""
-        return Features(self.vector[rows], self.patches[rows])
+        return Features(*(part[rows] for part in self))
 
     def compact(self) -> "Features":
         """With patches as int8, which is how examples are stored."""
         largest = np.abs(self.patches).max(-1, keepdims=True, initial=1e-12)
-        return Features(self.vector, np.round(self.patches * (127 / largest)).astype(np.int8))
+        return self._replace(patches=np.round(self.patches * (127 / largest)).astype(np.int8))

@@ -48,7 +48,7 @@ def _figures(title: str, backbone: Backbone) -> Json:
         projection = similarities.whitening([x for other, x in moments.items() if other != name])
         counts = [_EACH] * (len(features.vector) // _EACH)
         table = Examples.stacked(
-            [*map(str, counts)], counts, *sets.projected(features, *projection)
+            [*map(str, counts)], counts, *sets.projected(features, *projection)[:2]
         )
         accuracies[name] = {
             most: np.mean([x.accuracy(inputs) for x in sets.members_only(table, most)])

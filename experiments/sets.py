@@ -93,8 +93,8 @@ def embed(given: str | Backbone, classes: ImageSet) -> Features:
     spec, run = _runner(given)
     pixels = load_pixels(classes, spec.image_size, spec.resample).rows
     batches = chunks(progress(pixels, "embedding", len(pixels)), 8)
-    vector, patches = Features.concatenate([run(np.array(batch)) for batch in batches])
-    return Features(vector, patches.astype(np.float16))
+    found = Features.concatenate([run(np.array(batch)) for batch in batches])
+    return found._replace(patches=found.patches.astype(np.float16))
 
 
 @functools.cache

@@ -153,7 +153,7 @@ def _changes(backbone: str, name: str, model: Model) -> Json:
     fast, raw = load_features(classes, model.embedder()), sets.raw(backbone, name)
     rows = np.flatnonzero((raw.owners() < 14) & (ranks(raw.owners()) < 20))
     features = sets.projected(raw.features(rows), *RECORDS[backbone].projection)
-    exact, found = Examples.stacked(fast.labels, fast.counts.tolist(), *features), []
+    exact, found = Examples.stacked(fast.labels, fast.counts.tolist(), *features[:2]), []
     for episode in sets.episodes(exact, 14, 10, 12, seed=0):
         of_exact, of_fast = (
             fit(learner_of(table.features(episode.support), episode.owners, model.fit_inputs))

@@ -53,7 +53,7 @@ def close(found, expected):
 
 
 def test_features_have_their_stated_shapes_and_rows_stand_alone(backbone):
-    vector, patches = features = backbone(PIXELS, False)
+    vector, patches, _ = features = backbone(PIXELS, False)
     assert (vector.shape, patches.shape) == ((3, backbone.feature_size), (3, *backbone.patch_shape))
     np.testing.assert_allclose(np.linalg.norm(patches, axis=2), 1, atol=1e-4)
     close(backbone(PIXELS[1:2], False), features.take(slice(1, 2)))
@@ -75,7 +75,7 @@ def test_a_graph_xla_and_a_stored_copy_agree(backbone):
 
 def test_tiled_features_are_the_whole_and_then_each_quarter(backbone):
     doubled = PIXELS.repeat(2, 1).repeat(2, 2)
-    vector, patches = backbone.tiled(doubled)
+    vector, patches, _ = backbone.tiled(doubled)
     close([vector], [backbone(PIXELS, False).vector])
     doubled[:, :32, 32:] = 0
     changes = np.abs(backbone.tiled(doubled).patches - patches).reshape(3, 5, -1).max((0, 2))

@@ -157,7 +157,7 @@ def test_a_second_photo_of_one_class_moves_the_threshold_a_little():
 
 
 def test_only_true_copies_merge():
-    (rows, patches), owners = draw([4] * 20, patches=True)
+    (rows, patches, _), owners = draw([4] * 20, patches=True)
     jitter = np.random.default_rng(0).normal(0, 0.004, (240, SIZE)).astype(np.float32)
     copies = Features(rows.repeat(3, 0) + jitter, patches.repeat(3, 0))
     assert (

@@ -233,7 +233,9 @@ def test_a_cache_that_cannot_be_written_is_only_a_miss(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("DYNFEW_CACHE", str(tmp_path / "file"))
     cache = FeatureCache("backbone-exact")
-    cache.put("abcd", Features(np.ones(3), np.ones((1, 2), np.int8)))
+    cache.put(
+        "abcd", Features(np.ones(3), np.ones((1, 2), np.int8), np.ones((28, 28, 3), np.uint8))
+    )
     assert not cache.get("abcd")
 
 

@@ -10,9 +10,10 @@ import numpy as np
 
 from dynfew.base import disk
 from dynfew.features import Features
+from dynfew.images.miniature import SIDE
 
 # Raise this when decoding, resizing or a forward pass changes its results.
-_VERSION = 2
+_VERSION = 3
 _HEADER = struct.Struct("<3I")  # a checksum of the rest, the vector's size, the patches' number
 
 
@@ -35,9 +36,9 @@ class FeatureCache:
 
     def put(self, digest: str, features: Features) -> None:
         """Of one image, made `compact`."""
-        vector, patches = features
+        vector, patches, miniature = features
         rest = _HEADER.pack(0, len(vector), len(patches))[4:]
-        rest += vector.astype("<f4").tobytes() + patches.tobytes()
+        rest += vector.astype("<f4").tobytes() + miniature.tobytes() + patches.tobytes()
         with (
             contextlib.suppress(OSError),
             disk.replacing(_path(self._folder, digest), durable=False) as file,
@@ -47,8 +48,10 @@ class FeatureCache:
 
 def unpacked(entry: bytes) -> Features:
     _, size, count = _HEADER.unpack_from(entry)
-    patches = np.frombuffer(entry, np.int8, offset=_HEADER.size + 4 * size)
-    return Features(np.frombuffer(entry, "<f4", size, _HEADER.size), patches.reshape(count, -1))
+    rest = np.frombuffer(entry, np.uint8, offset=_HEADER.size + 4 * size)
+    miniature, patches = np.split(rest, [SIDE * SIDE * 3])
+    grids = patches.view(np.int8).reshape(count, -1), miniature.reshape(SIDE, SIDE, 3)
+    return Features(np.frombuffer(entry, "<f4", size, _HEADER.size), *grids)
 
 
 def forget(digests: Collection[str]) -> None:

@@ -17,6 +17,6 @@ def views(pixels: Array) -> Array:
 
 def joined(of_views: Features) -> Features:
     """The whole image's vector [B, d], and the patches [B, 5n, k] of all views."""
-    vector, patches = of_views
+    vector, patches, _ = of_views
     shape = [-1, VIEWS * patches.shape[1], patches.shape[2]]
     return Features(vector[::VIEWS], namespace(patches).reshape(patches, shape))

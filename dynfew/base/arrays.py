@@ -20,7 +20,7 @@ def _tensorflow() -> types.SimpleNamespace:
     from dynfew.base.runtime import tf
 
     same = """argmax concat exp eye float32 float64 int32 linalg maximum minimum reshape shape sort
-        sqrt stack tanh where zeros_like"""
+        sqrt stack tanh uint8 where zeros_like"""
     return types.SimpleNamespace(
         **{name: getattr(tf, name) for name in same.split()},
         arange=tf.range,

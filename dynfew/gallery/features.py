@@ -66,14 +66,14 @@ class FeatureTable:
                 if errors := [item.error for item in own if item.error]:
                     raise DynfewError(f"cannot read example {example.id} again: {errors[0]}")
                 self._made[example.id] = Features.concatenate(
-                    [x.features.compact() for x in own if x.features]
+                    [Features(*x.features.compact()[:2]) for x in own if x.features]
                 )
             rows = {e.id: self.stored.take(n) for n, e in enumerate(self.held) if self.stored}
             rows |= self._made
             features = Features.stack([rows[example.id] for example in self.examples])
         if features is None or count == 1:
             return features
-        total, (vector, patches) = count * len(self.examples), features
+        total, (vector, patches, _) = count * len(self.examples), features
         return Features(vector.reshape(total, -1), patches.reshape(total, -1, patches.shape[2]))
 
     def save(self, store: Store) -> None:

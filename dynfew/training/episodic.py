@@ -202,7 +202,7 @@ class EpisodicJob(loop.Job):
             return self._validation
         some = self._validation.at_most(_MOST_VALIDATION_IMAGES)
         features = self._embedder.of_table(some.rows, some.indices())
-        return Examples.stacked(some.labels, some.counts.tolist(), *features)
+        return Examples.stacked(some.labels, some.counts.tolist(), *features[:2])
 
     def _validation_shots(self) -> list[int]:
         """The training counts, lowered to what two validation classes can fill."""

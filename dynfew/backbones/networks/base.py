@@ -15,6 +15,7 @@ from dynfew.base.arrays import unit
 from dynfew.base.layers import Module
 from dynfew.base.runtime import tf
 from dynfew.features import Features
+from dynfew.images.miniature import miniature
 
 PATCH_SIDE = 7
 PATCH_WIDTH = 192
@@ -46,13 +47,13 @@ class Backbone(Module, abc.ABC):
 
         Patches are pooled to at most 7×7, and have length 1.
         """
-        vector, patches = self.unpooled(pixels, training, dtype)
-        return Features(vector, unit(pooled(patches)))
+        vector, patches, _ = self.unpooled(pixels, training, dtype)
+        return Features(vector, unit(pooled(patches)), miniature(pixels))
 
     def tiled(self, pixels: tf.Tensor, dtype: tf.DType = tf.float32) -> Features:
         """Of pixels [B, 2S, 2S, 3], in the views of `tiles`."""
-        vector, patches = self.unpooled(tiles.views(pixels), False, dtype)
-        return tiles.joined(Features(vector, unit(patches)))
+        vector, patches, _ = self.unpooled(tiles.views(pixels), False, dtype)
+        return tiles.joined(Features(vector, unit(patches)))._replace(miniature=miniature(pixels))
 
     def unpooled(self, pixels: tf.Tensor, training: bool, dtype: tf.DType) -> Features:
         last, local = (tf.cast(x, tf.float32) for x in self.maps(pixels, training, dtype))

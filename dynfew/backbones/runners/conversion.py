@@ -50,7 +50,7 @@ def main(spec: str, path: str) -> None:
     backbone = for_8_bits(restore_backbone(json.loads(spec), {}))
 
     def features(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
-        vector, patches = backbone.unpooled(pixels, False, tf.float32)
+        vector, patches, _ = backbone.unpooled(pixels, False, tf.float32)
         return {"vector": vector, "patches": unit(pooled(patches)), "fine": unit(patches)}
 
     size = backbone.spec.image_size

@@ -12,6 +12,7 @@ from dynfew.backbones import tiles
 from dynfew.base import machine
 from dynfew.errors import muted_stderr
 from dynfew.features import Features
+from dynfew.images.miniature import miniature
 
 # One image keeps at most this many threads busy.
 _MOST_THREADS = 4
@@ -45,7 +46,8 @@ class Interpreters:
         outputs = self._pool(os.getpid(), threads)(images)
         patches = "fine" if self._tiled else "patches"
         features = Features.concatenate([Features(x["vector"], x[patches]) for x in outputs])
-        return tiles.joined(features) if self._tiled else features
+        features = tiles.joined(features) if self._tiled else features
+        return features._replace(miniature=miniature(pixels))
 
 
 class _Pool:

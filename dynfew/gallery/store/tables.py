@@ -257,7 +257,7 @@ class Store:
         return Features(rows, np.frombuffer(patches, np.int8).reshape(len(rows), *counts, -1))
 
     def put_features(self, example: int, backbone: str, features: Features) -> None:
-        vector, patches = features.compact()
+        vector, patches, _ = features.compact()
         self.run(
             "INSERT OR REPLACE INTO embeddings VALUES (?, ?, ?, ?, ?)",
             (example, backbone, vector.astype("<f4").tobytes(), len(patches), patches.tobytes()),

@@ -98,7 +98,7 @@ class InspectionLearner(Learner):
 
     def fit(self, rows: np.ndarray) -> InspectionHead:
         is_kept = np.isin(self._copies.originals, rows)
-        vectors, patches = Features.concatenate(
+        vectors, patches, _ = Features.concatenate(
             [self.examples.take(rows), self._copies.features.take(is_kept)]
         )
         owners = self.owners[np.concat([rows, self._copies.originals[is_kept]])].astype(np.int32)

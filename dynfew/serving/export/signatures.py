@@ -169,13 +169,13 @@ class Servable:
         examples, asked, ok = self._embed_rows(support, in_use(count, support), query)
         if self._paper_head:
             return blank_unless(ok, self._compare(examples.vector, asked.vector, count))
-        return blank_unless(ok, self._match(*examples, *asked, count))
+        return blank_unless(ok, self._match(*examples[:2], *asked[:2], count))
 
     def _n_way(self, support: tf.Tensor, support_labels: tf.Tensor, query: tf.Tensor) -> Outputs:
         specs = _SUPPORT_IMAGES, _SUPPORT_LABELS, _QUERY_IMAGES
         support, labels, query = checked([support, support_labels, query], specs)
         examples, asked, ok = self._embed_rows(_within_limit(support), labels != "", query)
-        return blank_unless(ok, self._choose(*examples, *asked, labels))
+        return blank_unless(ok, self._choose(*examples[:2], *asked[:2], labels))
 
     def _embed_rows(
         self, support: tf.Tensor, used: tf.Tensor, query: tf.Tensor
@@ -191,8 +191,11 @@ class Servable:
             )
 
         failures = tf.reduce_sum(in_place(tf.cast(~ok, tf.int32)), 1)
-        asked = Features(*(part[:rows] for part in features))
-        return Features(*map(in_place, features)), asked, ok[:rows] & (failures == 0)
+        return (
+            Features(*map(in_place, features[:2])),
+            features.take(slice(rows)),
+            ok[:rows] & (failures == 0),
+        )
 
     def _answer(self, images: tf.Tensor, asked: tf.Tensor) -> tuple[Answers, tf.Tensor]:
         gallery, spec = self._gallery, self.backbone.spec
