@@ -1,6 +1,7 @@
 """The annotation tools' formats, as they write them."""
 
 import csv
+import itertools
 import json
 
 import pytest
@@ -41,7 +42,7 @@ def coco(root, split="train"):
 
 def voc(root):
     scenes(root / "JPEGImages")
-    corners = "<bndbox><xmin>80</xmin><ymin>16.0</ymin><xmax>160</xmax><ymax>80</ymax></bndbox>"
+    corners = "<bndbox><xmin>81</xmin><ymin>17.0</ymin><xmax>160</xmax><ymax>80</ymax></bndbox>"
     part = "<part><name>head</name><bndbox><xmin>1</xmin></bndbox></part>"
     for k, label in enumerate(LABELS):
         head = "<filename>old.jpg</filename><size><width>160</width><height>128</height></size>"
@@ -153,6 +154,11 @@ def test_voc_takes_its_splits_from_its_lists(tmp_path):
         ),
         ("label_2/s.0.txt", "Car 0.0 0 -1.5 58 17 61 20", "does not read.*s.0.txt"),
         ("labels/s.0.txt", "0 0.5 0.5 0.1 0.1", "no data.yaml"),
+        ("labels.json", {"classes": ["a"], "labels": {"s.0": 0}}, "does not read.*labels.json"),
+        ("ImageSets/Main/cat_default.txt", "s.0  1\ns.1 -1", "does not read.*cat_default.txt"),
+        ("labels.csv", "s.0.png,cat\ns.1.png,dog", "does not read.*labels.csv"),
+        ("index.csv", "file,photographer\ns.0.png,A", "does not read.*index.csv"),
+        ("labels.xlsx", "PK", "does not read.*labels.xlsx"),
         ("a.xml", "<annotation><object>", "a.xml is not valid XML"),
         ("a.json", '{"categories": [', "a.json is not valid JSON"),
     ],
@@ -160,6 +166,8 @@ def test_voc_takes_its_splits_from_its_lists(tmp_path):
 def test_annotations_that_cannot_be_read_stop_and_are_named(tmp_path, name, text, message):
     scenes(tmp_path / "images")
     write(tmp_path / "images/s.1.png.json", {"title": "a sidecar"})
+    for paperwork in ("README.roboflow.txt", "LICENSE.txt"):
+        write(tmp_path / paperwork, "Free to use.")
     assert len(read_classes(tmp_path)["images"]) == 2
     write(tmp_path / name, text)
     with pytest.raises(DynfewError, match=message):
@@ -194,7 +202,7 @@ def test_yolo_batches_have_their_own_names_and_lists_of_splits(tmp_path):
 def test_a_spoilt_file_among_yolos_is_named(tmp_path, row):
     darknet(tmp_path)
     write(tmp_path / "obj_train_data/s.1.txt", row)
-    with pytest.raises(DynfewError, match=r"a line of s\.1\.txt"):
+    with pytest.raises(DynfewError, match=r"line 1 of .*s\.1\.txt"):
         read_classes(tmp_path)
 
 
@@ -240,7 +248,7 @@ def test_a_lone_split_beside_other_folders_is_asked_about(tmp_path, doubtful):
 )
 def test_an_exports_image_folder_is_no_class(tmp_path, make, part):
     make(tmp_path)
-    with pytest.raises(DynfewError, match="photos of the export"):
+    with pytest.raises(DynfewError, match="whole of an export"):
         read_classes(tmp_path / part)
     assert len(read_classes(tmp_path / part, {"annotations": False})) == 1
 
@@ -257,7 +265,7 @@ def test_cvats_turned_boxes_count_by_their_bounds(tmp_path):
     data["annotations"][1] |= {"bbox": [40, 8, 40, 32], "attributes": {"rotation": "upright"}}
     write(file, data)
     voc(tmp_path / "voc")
-    corners = "<xmin>88</xmin><ymin>8</ymin><xmax>152</xmax><ymax>88</ymax>"
+    corners = "<xmin>89</xmin><ymin>9</ymin><xmax>152</xmax><ymax>88</ymax>"
     turn = "<attribute><name>rotation</name><value>270.0</value></attribute>"
     write(
         tmp_path / "voc/Annotations/s.0.xml",
@@ -396,15 +404,7 @@ def with_columns(folder, names, cells, label="no"):
         ("x1,y1,x2,y2,x3,y3,x4,y4", "40,8,80,9,80,40,40,40", "`x3`"),
         ("X,Y,BX,BY,Width,Height", "30,20,20,12,20,16", "`BX`"),
         ("cx,cy,w,h,angle", "60,24,40,32,90", "`angle`"),
-        ("crop_x,crop_y,crop_w,crop_h", "40,8,40,32", "xmin, ymin"),
-        ("x (px),y (px),width (px),height (px)", "40,8,40,32", "xmin, ymin"),
-        ("min_row,min_col,max_row,max_col", "8,40,40,80", "xmin, ymin"),
-        ("posX,posY,sizeX,sizeY", "40,8,40,32", "xmin, ymin"),
-        ("crop", "40 8 80 40", "`crop`"),
-        ("links,oben,rechts,unten", "40,8,80,40", "links, oben, rechts, unten look like"),
-        ("année,gauche,haut,largeur,hauteur", "2024,40,8,30,20", "gauche, haut, largeur, hauteur"),
-        ("横,縦,幅,高さ", "60,24,40,32", "横, 縦, 幅, 高さ"),
-        ("x,y,width,height,original_width,original_height", "62,8,31,33,800,640", "per cent"),
+        ("bounding box", "40 8 80 40", "`bounding box`"),
     ],
 )
 def test_a_table_that_would_be_misread_stops(tmp_path, names, cells, message):
@@ -424,6 +424,9 @@ def test_a_table_that_would_be_misread_stops(tmp_path, names, cells, message):
         ("number,breite,höhe,kanäle", "0,80,64,3", "no", None),
         ("coordinates", "51°30'26N 0°7'39W", "no", None),
         ("xmin,ymin,xmax,ymax,x,y", "40,8,80,30,60,19", "no", (40, 8, 80, 30)),
+        ("crop_x,crop_y,crop_w,crop_h", "40,8,40,32", "no", BOX),
+        ("x (px),y (px),width (px),height (px)", "40,8,40,32", "no", BOX),
+        ("age,weight,pulse,temp", "20,30,70,60", "no", None),
         ("xmin,ymin,xmax,ymax", "NA,NA,NA,NA", "no", None),
         ("xmin,ymin,xmax,ymax,width,height", "40,8,80,30,40,22", "no", (40, 8, 80, 30)),
     ],
@@ -431,6 +434,112 @@ def test_a_table_that_would_be_misread_stops(tmp_path, names, cells, message):
 def test_an_innocent_table_is_read(tmp_path, names, cells, label, box):
     [first, _] = with_columns(tmp_path / "t", names, cells, label)[label]
     assert getattr(first, "box", None) == box
+
+
+@pytest.mark.parametrize(
+    ("names", "cells"),
+    [
+        ("横,縦,幅,高さ", "0.75,0.375,0.5,0.5"),
+        ("links,oben,rechts,unten", "40,8,80,40"),
+        ("min_row,min_col,max_row,max_col", "8,40,40,80"),
+    ],
+)
+def test_columns_under_other_names_are_no_box_and_are_named(tmp_path, caplog, names, cells):
+    caplog.set_level("INFO", "dynfew")
+    assert with_columns(tmp_path / "t", names, cells) == {"no": sorted(tmp_path.glob("t/*.png"))}
+    assert caplog.messages == [
+        f"read a table from {tmp_path}/t/t.csv; split none; 2 photo(s); no box(es); 1 class(es): "
+        f"no (2); unused column(s): {names.replace(',', ', ')}"
+    ]
+
+
+def test_yolos_yaml_leads_to_its_own_set_and_lists(tmp_path):
+    for project in ("mine", "theirs"):
+        yolo(tmp_path / "sets" / project, "all")
+    write(tmp_path / "sets/mine/first.txt", "./images/all/s.0.png")
+    write(tmp_path / "sets/mine/second.txt", "./images/all/s.1.png")
+    text = "path: sets/mine\ntrain: first.txt\nval: [second.txt]\nnames: [007, no]"
+    write(file := tmp_path / "set.YAML", text)
+    for source, (usual, kind) in itertools.product((tmp_path, file), (("train", 0), ("test", 1))):
+        [[region]] = read_classes(source, {}, usual).values()
+        assert region.file == tmp_path / f"sets/mine/images/all/s.{kind}.png"
+    for old in ("sets/mine", "first.txt"):
+        write(file, text.replace(old, "gone"))
+        with pytest.raises(DynfewError, match="gone, which does not exist"):
+            read_classes(file)
+
+
+def test_yolos_numbers_are_label_studios_ids_and_within_its_classes(tmp_path):
+    darknet(tmp_path)
+    ids = [{"id": 1, "name": "007"}, {"id": 0, "name": "no"}]
+    write(tmp_path / "notes.json", {"categories": ids})
+    assert read_classes(tmp_path)["no"][0].file.name == "s.0.png"
+    write(tmp_path / "obj_train_data/s.1.txt", "17 0.5 0.5 0.4 0.4")
+    with pytest.raises(DynfewError, match="number 17, which is none of the 2 classes"):
+        read_classes(tmp_path)
+    for rows in tmp_path.glob("*/*.txt"):
+        write(rows, "")
+    with pytest.raises(DynfewError, match="label nothing"):
+        read_classes(tmp_path)
+
+
+def test_boxes_on_turned_photos_of_unknown_size_are_noted(tmp_path, caplog):
+    darknet(tmp_path)
+    (exif := Image.Exif())[274] = 6
+    picture(0, 0).save(tmp_path / "obj_train_data/s.0.png", exif=exif)
+    assert len(read_classes(tmp_path)) == 2 and "1 photo(s) are turned" in caplog.text
+
+
+def test_vocs_difficult_objects_are_left_out(tmp_path):
+    voc(tmp_path)
+    text = (file := tmp_path / "Annotations/s.1.xml").read_text()
+    write(file, text.replace("</object>", "<difficult>1</difficult></object>"))
+    assert [*read_classes(tmp_path)] == ["007"]
+
+
+def test_label_studios_newest_annotation_counts_in_every_form(tmp_path):
+    scenes(tmp_path / "photos")
+    times = {"new": "2026-03-02T10:00:00.5Z", "old": "2026-03-02T10:00:00Z"}
+    flat = [
+        {"photo_url": "s.0.png", "id": 1, "annotation_id": n, "created_at": time, "animal": label}
+        for n, (label, time) in enumerate(times.items())
+    ]
+    done = [
+        {"created_at": time, "result": [{"from_name": "animal", "value": {"choices": [label]}}]}
+        for label, time in times.items()
+    ]
+    write(tmp_path / "min.json", flat)
+    write(tmp_path / "full.json", [{"data": {"photo_url": "s.0.png"}, "annotations": done}])
+    rows = [",".join(map(str, row)) for row in (flat[0], *(each.values() for each in flat))]
+    write(tmp_path / "photos/project-1.csv", "\n".join(rows).replace("photo_url", "image"))
+    for name in ("min.json", "full.json"):
+        assert [*read_classes(tmp_path / name, {"path_column": "photo_url"})] == ["new"]
+    assert [*read_classes(tmp_path / "photos")] == ["new"]
+
+
+def test_no_reader_ignores_a_flag_or_takes_corners_for_a_size(tmp_path):
+    coco(tmp_path)
+    data = json.loads((file := next(tmp_path.glob("*/*.json"))).read_text())
+    data["annotations"][0]["attributes"] = {"kind": "wren"}
+    write(file, data)
+    assert [*read_classes(tmp_path, {"label_column": "kind"})] == ["wren"]
+    for flag in ("label_column", "path_column"):
+        with pytest.raises(DynfewError, match=flag):
+            read_classes(tmp_path, {flag: "size"})
+    data["annotations"] = [data["annotations"][0] | {"bbox": [4, 8, 24, 18], "area": 200}]
+    write(file, data)
+    with pytest.raises(DynfewError, match="two corners"):
+        read_classes(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["labels.csv", "labels.json", "labels.jsonl", "a.xml"])
+def test_a_label_file_above_the_limit_is_refused_unread(tmp_path, name):
+    scenes(tmp_path / "images")
+    with (tmp_path / name).open("wb") as file:
+        file.truncate(3 * 10**9)
+    for source in (tmp_path, tmp_path / name):
+        with pytest.raises(DynfewError, match="limit of 500 MB"):
+            read_classes(source)
 
 
 def test_a_gallery_mirrors_an_export_and_answers_its_regions(tmp_path, model):

@@ -76,16 +76,12 @@ def test_csv_as_spreadsheets_save_it(tmp_path, text):
         (b"path,label,xmin,ymin\na.png,x,1,2", "four columns"),
         (b"path;label;x1;y1;x2;y2\na.png;x;1;2;3;", "line 2 needs four numbers"),
         (b"path;label;x;y;w;h\na.png;x;1.024;40;20;16", "separators of thousands"),
-        (b"path,label,Upper X,Upper Y,Lower X,Lower Y\na.png,x,1,2,9,9", "Upper X.*four columns"),
         (b"path,label,bbox\na.png,x,[1 2 9 9]", "column `bbox`"),
-        (b"path,label,x,y,w,h\na.png,x,0.8,0.5,0.3,0.3", "if x and y were centres"),
         (
             b"path,label,x,y,w,h\na.png,x,20,9,39,30\nb.png,y,30,9,38,20",
             "2 of its 2 boxes overhang",
         ),
-        (b"path,label,x1,y1,x2,y2\n" + b"a.png,x,2,2,9,8\n" * 3, "top left corner"),
         (b"path,label,width,height,x1,y1,x2,y2\na.png,x,64,16,2,2,9,8", "drawn on 64\u00d716"),
-        (b"path,label\na.png,x\nb.png,y\na.png,x y", "line 4 has several classes"),
         (b"path,label\na.png,x\nb.png,x|z", "line 3 has several classes"),
         (b"path,label\na.png,\"['x', 'y']\"", "line 2 has several classes"),
         (b'path,label\na.png,"{""a"": 1}"', "a list or an object"),
@@ -138,7 +134,7 @@ def test_each_use_takes_its_split_and_says_so(tmp_path, caplog):
         1,
         2,
         6,
-    ] and "reading test of the splits" in caplog.text
+    ] and "; split test; " in caplog.text
 
 
 def test_known_labels_settle_what_a_folder_leaves_open(tmp_path):
@@ -277,6 +273,7 @@ def test_a_box_in_stored_pixels_follows_the_photos_turn(tmp_path, orientation):
             "path,photo,left,right,top,bottom\n0.png,1,0,0,0,0\n1.png,0,0,0,1,0",
             {"photo": 1, "top": 1},
         ),
+        ("path,label\n0.png,a\n1.png,b\n2.png,a b", {"a": 1, "b": 1, "a b": 1}),
         ("path,label\n0.png,'=a\n1.png,(1)", {"=a": 1, "(1)": 1}),
     ],
 )
@@ -307,14 +304,31 @@ def test_a_table_finds_the_image_folder_beside_its_own(tmp_path):
     assert sizes(tmp_path) == sizes(tmp_path / "tables/t.csv") == {"a": 1, "b": 1}
 
 
-@pytest.mark.parametrize("mask", ["Images/{}/0.gif", "Images/{}/0_mask.png", "Masks/{}/0.png"])
+@pytest.mark.parametrize("mask", ["Images/{}/0_mask.png", "Masks/{}/0.png"])
 def test_masks_are_no_examples_and_photos_of_masks_are(tmp_path, mask):
     write_classes(tmp_path, {"Images/with_mask": 2, "Images/without": 2})
     for label in ("with_mask", "without"):
         (file := tmp_path / mask.format(label)).parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(np.tri(30, dtype=bool)).save(file)
-    picture(5, 0).save(tmp_path / "Images/without/1_mask.png")
-    assert sizes(tmp_path) == {"with_mask": 2, "without": 3}
+    picture(5, 0).save(tmp_path / "Images/without/face_mask.png")
+    Image.new("1", (9, 9)).save(tmp_path / "Images/without/1.gif")
+    assert sizes(tmp_path) == {"with_mask": 2, "without": 4}
+
+
+def test_a_table_among_class_folders_must_agree_with_them(tmp_path):
+    write_classes(tmp_path, {"a": 2, "b": 2})
+    (tmp_path / "t.csv").write_text("path,label\na/0.png,a")
+    assert sizes(tmp_path) == {"a": 2, "b": 2}
+    (tmp_path / "t.csv").write_text("path,label\na/0.png,b")
+    with pytest.raises(DynfewError, match=r"t\.csv.*--noannotations"):
+        sizes(tmp_path)
+    assert sizes(tmp_path, annotations=False) == {"a": 2, "b": 2}
+    assert sizes(tmp_path, label_column="label") == {"b": 1}
+
+
+@pytest.mark.parametrize("words", ["--split=train --split test", "--names --no-names"])
+def test_a_flag_that_is_given_twice_stops(cli, words):
+    assert "takes one value" in cli("enroll", "--gallery=g", *words.split()).err
 
 
 def test_a_stack_is_named_and_a_thread_of_pixels_refused(tmp_path, enrolled, caplog):

@@ -1,5 +1,6 @@
 """What all commands share: flag parsing, help, messages and the exit status."""
 
+import collections
 import dataclasses
 import logging
 import os
@@ -19,9 +20,6 @@ _PATH_FLAGS = {
     *("backbone", "data", "data_dir", "gallery", "image_root", "model", "output", "report"),
     *("defects", "strangers", "unlabelled", "workdir"),
 }
-
-# absl keeps the last of a repeated flag, where users would expect these to add up.
-_GIVEN_ONCE = "label", "strangers", "defects", "unlabelled"
 
 
 class _Messages(logging.Handler):
@@ -70,9 +68,13 @@ class Command:
         self.define(values)
         words = [*_with_underscores(words)]
         _, *arguments = values(["dynfew", *words])
-        for name in _GIVEN_ONCE:
-            if [word.partition("=")[0] for word in words].count(f"--{name}") > 1:
-                raise DynfewError(f"--{name} takes one value: run the command once for each")
+        # absl keeps the last of a repeated flag, where users may expect the values to add up.
+        names = (
+            x.lstrip("-").partition("=")[0] for x in words if x[:1] == "-" and x not in arguments
+        )
+        given = collections.Counter(x if x in values else x.removeprefix("no") for x in names)
+        for name in (x for x in values if given[x] > 1):
+            raise DynfewError(f"--{name} takes one value, and is given {given[name]} times")
         if missing := [f"--{name}" for name in self.required if not values[name].value]:
             raise DynfewError(f"give {' and '.join(missing)} (see --help)")
         for name in _PATH_FLAGS & set(values):  # A shell leaves the ~ of --flag=~/x as it is.

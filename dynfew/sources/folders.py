@@ -2,17 +2,20 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from dynfew.errors import DynfewError, log, some
-from dynfew.images.reading import SUFFIXES, File
+from dynfew.images.reading import SUFFIXES, File, Region
+from dynfew.sources.found import FOLDERS, Found
 from dynfew.sources.label_files.annotations import split_in
 from dynfew.sources.label_files.columns import NoLabelFileError, is_manifest, read_manifest
-from dynfew.sources.label_files.tools import IMAGE_FOLDERS, read_export, require_outside_an_export
+from dynfew.sources.label_files.exported import is_exported
+from dynfew.sources.label_files.peeking import may_hold_labels
+from dynfew.sources.label_files.tools import NAMES, read_export
 from dynfew.sources.labels import as_label, as_text, folder_names, labels_of_folders, spellings
-from dynfew.sources.layout import Layout, split_of
+from dynfew.sources.layout import COLUMN_FLAGS, Layout, checked, chosen_split, split_of
 from dynfew.sources.masks import is_mask_folder
 from dynfew.sources.walking import files_in, holds_images, images_in, is_hidden
 
@@ -22,6 +25,7 @@ ImageSet = dict[str, list[File]]
 UNSURE_FOLDER, UNKNOWN_FOLDER, DEFECTS_FOLDER = "_unsure", "_unknown", "_defects"
 _NO_CLASS = {UNSURE_FOLDER, UNKNOWN_FOLDER, DEFECTS_FOLDER, "no_label"}
 _NO_CLASS |= {f"{start}unlabel{end}" for start in ("", "_") for end in ("ed", "led")}
+_IMAGE_FOLDERS = "images", "jpegimages", "data"  # of exports
 _ADVICE = {
     **dict.fromkeys(
         (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"), "is an archive: unpack it first"
@@ -29,14 +33,6 @@ _ADVICE = {
     **dict.fromkeys((".xlsx", ".xls", ".ods"), "is not read: save it as CSV"),
     ".json": "is not read: only COCO's and Label Studio's JSON is, unless --noannotations is given",
 }
-
-
-class Found(NamedTuple):
-    """Images with their labels. It is one class `alone` if its folder says so."""
-
-    pairs: list[tuple[File, str]]
-    label_file: Path | None = None
-    alone: bool = False
 
 
 def require_readable_kind(path: Path) -> None:
@@ -55,7 +51,7 @@ def read_classes(
     pairs = Reader(layout, usual_split, known).read(path).pairs
     labels = spellings({name for _, name in pairs}, known, layout.get("keep_spellings", False))
     classes: ImageSet = {}
-    for file, name in sorted(dict.fromkeys(pairs), key=lambda p: (labels[p[1]], Path(p[0]))):
+    for file, name in sorted(pairs, key=lambda p: (labels[p[1]], Path(p[0]))):
         classes.setdefault(labels[name], []).append(file)
     if not classes:
         raise DynfewError(f"{path} holds no labelled images")
@@ -72,73 +68,89 @@ class Reader:
         self, layout: Layout, usual_split: str, known: Collection[str] = (), strict: bool = False
     ) -> None:
         self._layout, self._usual_split, self._strict = layout, usual_split, strict
+        self._annotations = checked(layout).get("annotations", True)
         self._labels = {label: label for label in known}  # by folder
         self._labels |= {folder: label for label, folder in folder_names(known).items()}
         self._known = {*self._labels}
         self._groups = {x[:at] for x in self._known for at, c in enumerate(x) if c == "/"} | {""}
-        if (split := layout.get("split")) not in (None, "all") and not split_of(str(split)):
-            raise DynfewError(f"split must be train, validation, test or all, not {split!r}")
 
     def read(self, path: Path) -> Found:
+        """It says what it has read."""
         if not path.exists():
             raise DynfewError(f"{path} does not exist")
-        if pairs := read_export(path, self._layout, self._usual_split):
-            _require_meant(path, pairs, self._known)
-            return Found(pairs, path)
-        if is_manifest(path):
-            return Found(self._manifest(path, is_guess=False), path)
-        if not path.is_dir():
+        if found := read_export(path, self._layout, self._usual_split):
+            _require_meant(path, found.pairs, self._known)
+        elif is_manifest(path):
+            found = self._table(path, is_given=True)
+        elif path.is_dir():
+            found = self._root(path)
+        else:
             require_readable_kind(path)
             raise DynfewError(f"{path} has no label: give a folder, a CSV file or a label")
-        files = images_in(path)
-        top, names = Path(os.path.abspath(path)).name, _NO_CLASS - self._known
-        folders = {file: {*map(str.lower, [top, *_folders(file, path)])} for file in files}
-        unlabelled = {file: names & each for file, each in folders.items() if names & each}
+        found = found._replace(pairs=[*dict.fromkeys(found.pairs)])
+        found.announce(path)
+        return found
+
+    def _root(self, root: Path) -> Found:
+        files, names = images_in(root, not self._annotations), _NO_CLASS - self._known
+        top = Path(os.path.abspath(root)).name
+        unlabelled = {
+            f: x for f in files if (x := names & {*map(str.lower, [top, *_folders(f, root)])})
+        }
         if unlabelled:
             where = some(sorted(set().union(*unlabelled.values())))
             log.warning(f"passed over {len(unlabelled)} image(s) in {where}, which is no class")
         files = [file for file in files if file not in unlabelled]
-        found = self._folder(path, files) if files else Found([])
-        if found.label_file:
+        found = self._folder(root, files) if files else Found([])
+        if found.format != FOLDERS:
             return found
-        labels = {label for _, label in found.pairs}
-        if (
-            len(labels) == 1
-            and labels - self._known
-            and self._layout.get("annotations") is not False
-        ):
-            require_outside_an_export(path)
-        meant = labels_of_folders(labels) | self._labels
-        return found._replace(pairs=[(file, meant[folder]) for file, folder in found.pairs])
+        meant = labels_of_folders({label for _, label in found.pairs}) | self._labels
+        found = found._replace(pairs=[(file, meant[folder]) for file, folder in found.pairs])
+        if self._annotations:
+            self._require_no_other_labels(root, found)
+        for flag in (*COLUMN_FLAGS, "image_root"):
+            if self._layout.get(flag):
+                log.warning(f"--{flag} does nothing for {root}, whose labels are its folders")
+        return found
 
-    def _manifest(self, path: Path, is_guess: bool) -> list[tuple[File, str]]:
+    def _require_no_other_labels(self, root: Path, found: Found) -> None:
+        """A table may lie among class folders if it says the same, or is a gallery's own."""
+        files, labels = may_hold_labels(files_in(root)), {label for _, label in found.pairs}
+        if len(labels) == 1 and labels - self._known:
+            files += _around_an_image_folder(root)
+        own = {os.path.abspath(file): label for file, label in found.pairs}
+
+        def agrees(file: Path) -> bool:
+            with contextlib.suppress(DynfewError):
+                return is_exported(file) or all(
+                    own.get(os.path.abspath(x), label) == label and not isinstance(x, Region)
+                    for x, label in self._table(file, is_given=False).pairs
+                )
+            return False
+
+        if files := [file for file in files if not (is_manifest(file) and agrees(file))]:
+            raise DynfewError(
+                f"dynfew does not read {some([*map(str, files)], 3)} with the folders of {root}. "
+                f"Give the whole of an export ({NAMES}), a table with the header `path,label`, "
+                "or --noannotations to take the labels from the folders"
+            )
+
+    def _table(self, path: Path, is_given: bool) -> Found:
         known = {*self._labels.values()}
         return read_manifest(
-            path, self._layout, labelled=True, known=known, strict=self._strict, is_guess=is_guess
+            path, self._layout, labelled=True, known=known, strict=self._strict, is_given=is_given
         )
-
-    def of_split(self, root: Path, files: list[Path]) -> list[Path]:
-        """Of a folder's images, those of the split that was asked for."""
-        if (split := self._layout.get("split")) in (None, "all"):
-            return files
-        wanted = split_of(str(split))
-        if not (files := [f for f in files if wanted in map(split_of, _folders(f, root))]):
-            raise DynfewError(f"{root} has no {split} split")
-        return files
 
     def _folder(self, root: Path, files: list[Path]) -> Found:
         loose, children = _by_child(root, files)
         splits = {name: split for name in children if (split := split_of(name))}
         is_flat = not children or (len(children) == 1 and not loose) or len(splits) == len(children)
-        if is_flat and (listed := self._label_file(root, files)):
+        is_asked = any(map(self._layout.get, COLUMN_FLAGS))
+        if (is_flat or is_asked) and (listed := self._label_file(root, files)):
             return listed
-        for path in filter(is_manifest, sorted(root.glob("*.[ct]sv")) if not is_flat else ()):
-            log.info(f"labels come from the folders: to take them from {path.name}, give that file")
         if len(splits) > 1 and not self._known & {*splits}:
             return self._splits(root, children, splits)
-        if not children:
-            return Found([(f, Path(os.path.abspath(root)).name) for f in files], alone=True)
-        if loose and not self._are_stray(root, loose, children):
+        if not children or (loose and not self._are_stray(root, loose, children)):
             return Found([(f, Path(os.path.abspath(root)).name) for f in files], alone=True)
         _name_empty(root, children)
         if len(children) == 1:
@@ -179,17 +191,18 @@ class Reader:
         if 2 * len(split) < len(inner) or self._groups & {*split}:
             return None
         splits = {part: x for parts in inner.values() for part in parts if (x := split_of(part))}
-        chosen = self._chosen(root, splits)
+        chosen, taken = self._chosen(root, splits)
         pairs = [
             (f, name) for name, parts in inner.items() for x in chosen for f in parts.get(x, ())
         ]
         in_splits = {f for parts in inner.values() for x in splits for f in parts.get(x, ())}
         if strays := [str(f) for files in children.values() for f in files if f not in in_splits]:
             log.warning(f"passed over {some(strays)}, which no split holds")
-        return Found([*pairs])
+        return Found([*pairs], split=taken)
 
     def _splits(self, root: Path, children: dict[str, list[Path]], splits: dict[str, str]) -> Found:
-        found = [self._folder(root / name, children[name]) for name in self._chosen(root, splits)]
+        names, split = self._chosen(root, splits)
+        found = [self._folder(root / name, children[name]) for name in names]
         if any(each.alone for each in found):
             raise DynfewError(
                 f"{root} seems to hold splits ({some([*splits])}), but they have neither class "
@@ -197,16 +210,12 @@ class Reader:
             )
         if others := [name for name in children if name not in splits]:
             log.warning(f"passed over {some(others)} in {root}, beside the splits")
-        pairs = [pair for each in found for pair in each.pairs]
-        return found[0] if len(found) == 1 else Found(pairs)
+        return _joined(found, split)
 
-    def _chosen(self, root: Path, splits: dict[str, str]) -> list[str]:
-        asked = self._layout.get("split")
-        for wanted in [split_of(asked)] if asked else [self._usual_split, "validation"]:
-            if names := [name for name, split in splits.items() if wanted in (split, None)]:
-                log.info(f"reading {some(names)} of the splits in {root} (--split chooses another)")
-                return names
-        raise DynfewError(f"{root} has no {asked} split, only {some([*splits])}")
+    def _chosen(self, root: Path, splits: dict[str, str]) -> tuple[list[str], str | None]:
+        """The names that are of the chosen split, and that."""
+        split = chosen_split({*splits.values()}, self._layout.get("split"), self._usual_split, root)
+        return [name for name, each in splits.items() if split in (each, "all")], split
 
     def _are_stray(self, root: Path, loose: list[Path], children: dict[str, list[Path]]) -> bool:
         """Whether images beside folders are strays among classes. If not, all is one class."""
@@ -225,30 +234,52 @@ class Reader:
 
     def _label_file(self, root: Path, files: Sequence[Path]) -> Found | None:
         """The one table in `root` that labels images of this folder."""
-        found = []
         # A folder without images, such as `tables/`, may hold it too.
         beside = [x for x in root.glob("*/") if not is_hidden(x) and not holds_images(x)]
-        for path in sorted(x for folder in (root, *beside) for x in folder.iterdir()):
-            if is_manifest(path) and not is_hidden(path):
-                # Most text files are notes, which need not even be UTF-8.
-                is_text = path.suffix.lower() == ".txt"
-                with contextlib.suppress(DynfewError if is_text else NoLabelFileError):
-                    found.append(Found(self._manifest(path, is_guess=True), path))
-        by_split = {
-            str(f.label_file): s for f in found if (s := split_of(Path(str(f.label_file)).stem))
-        }
-        if len(found) == len(by_split) > 1:
-            chosen = self._chosen(root, by_split)
-            found = [each for each in found if str(each.label_file) in chosen]
-        if len(found) > 1:
-            names = some([str(each.label_file) for each in found])
-            raise DynfewError(f"{root} has several label files ({names}): give one of them")
-        for pairs, label_file, _ in found:
-            listed = {os.path.abspath(file) for file, _ in pairs}
-            unlisted = sum(os.path.abspath(file) not in listed for file in files)
-            note = f", which leaves out {unlisted} image(s)" if unlisted else ""
-            log.info(f"labels come from {label_file}{note}")
-        return found[0] if found else None
+        entries = sorted(x for folder in (root, *beside) for x in folder.iterdir())
+        tables = {}
+        for path in may_hold_labels(x for x in entries if is_manifest(x) and not is_hidden(x)):
+            is_spared = not self._annotations or path.suffix.lower() == ".txt"
+            with contextlib.suppress(DynfewError if is_spared else NoLabelFileError):
+                tables[str(path)] = self._table(path, is_given=False)
+        if not tables:
+            return None
+        splits = {name: split for name in tables if (split := split_of(Path(name).stem))}
+        if len(tables) > max(len(splits), 1):
+            raise DynfewError(f"{root} has several label files ({some([*tables])}): give one")
+        names, split = self._chosen(root, splits) if len(tables) > 1 else ([*tables], None)
+        found = _joined([tables[name] for name in names], split)
+        unlisted = {*map(os.path.abspath, files)} - {os.path.abspath(x) for x, _ in found.pairs}
+        notes = [f"left out {len(unlisted)} image(s) that it does not label"] if unlisted else []
+        return found._replace(notes=[*found.notes, *notes])
+
+
+def photos_of_split(root: Path, layout: Layout) -> list[Path]:
+    """A folder's images: all, or those of the split that was asked for."""
+    files = images_in(root, layout.get("annotations") is False)
+    if (split := layout.get("split")) in (None, "all"):
+        return files
+    wanted = split_of(str(split))
+    if not (files := [file for file in files if wanted in map(split_of, _folders(file, root))]):
+        raise DynfewError(f"{root} has no {split} split")
+    return files
+
+
+def _joined(parts: list[Found], split: str | None) -> Found:
+    first = parts[0] if len(parts) == 1 else parts[0]._replace(label_file=None)
+    pairs = [pair for each in parts for pair in each.pairs]
+    return first._replace(pairs=pairs, split=split or first.split)
+
+
+def _around_an_image_folder(folder: Path) -> list[Path]:
+    """The label files of the export whose photos a folder holds. It must not become a class."""
+    folder = Path(os.path.abspath(folder))
+    if split_in([folder.name]) or folder.name == "default":  # CVAT's name for the only subset.
+        folder = folder.parent
+    if folder.name.lower() not in _IMAGE_FOLDERS:
+        return []
+    beside = [x for x in folder.parent.glob("*/") if re.match("(?i)label|annot|imagesets", x.name)]
+    return may_hold_labels([*folder.parent.glob("*.*"), *(f for x in beside for f in files_in(x))])
 
 
 def _require_meant(path: Path, pairs: list[tuple[File, str]], known: Collection[str]) -> None:
@@ -258,7 +289,7 @@ def _require_meant(path: Path, pairs: list[tuple[File, str]], known: Collection[
     advice = "give the annotation file or its folder, or --noannotations to pass over it"
     photos = [file for file in files_in(path) if file.suffix.lower() in SUFFIXES]
     names, annotated = {file.parent.name for file in photos}, {Path(file) for file, _ in pairs}
-    are_plain = any(split_in([x]) or x.lower() in IMAGE_FOLDERS for x in names)
+    are_plain = any(split_in([x]) or x.lower() in _IMAGE_FOLDERS for x in names)
     has_labels = (len(names) > 1 and not are_plain) or any(path.glob("*.[ct]sv"))
     if has_labels and 2 * len(annotated) < len(photos):
         raise DynfewError(
@@ -293,7 +324,7 @@ def _name_empty(folder: Path, children: Collection[str]) -> None:
         if (each.is_dir() or not each.exists())
         and not is_hidden(each)
         and each.name.lower() not in _NO_CLASS
-        and not is_mask_folder(each.name)
+        and not is_mask_folder(each)
     ]
     if empty:
         log.warning(f"left out {some(empty, 50)} in {folder}: no images that dynfew can read")

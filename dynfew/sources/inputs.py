@@ -11,12 +11,11 @@ from PIL import Image
 from dynfew.errors import DynfewError
 from dynfew.features import Features
 from dynfew.images.reading import Box, ImageLike, Region
-from dynfew.sources.folders import Reader, require_readable_kind
+from dynfew.sources.folders import Reader, photos_of_split, require_readable_kind
 from dynfew.sources.label_files.columns import is_manifest, read_manifest
 from dynfew.sources.label_files.tools import read_export
 from dynfew.sources.labels import as_text, spellings
 from dynfew.sources.layout import Layout
-from dynfew.sources.walking import images_in
 
 Images = ImageLike | Iterable[ImageLike]
 
@@ -76,12 +75,12 @@ def unlabelled(images: Images, layout: Layout) -> list[ImageLike]:
     for source in one_by_one(images):
         if not isinstance(source, str | os.PathLike) or isinstance(source, Region):
             found.append(source)
-        elif _is_listing(path := Path(source)) and (pairs := read_export(path, layout, "test")):
-            found += [file for file, _ in pairs]
+        elif _is_listing(path := Path(source)) and (export := read_export(path, layout, "test")):
+            found += [file for file, _ in export.pairs]
         elif is_manifest(path):
-            found += [file for file, _ in read_manifest(path, layout, labelled=False)]
+            found += [file for file, _ in read_manifest(path, layout, labelled=False).pairs]
         elif path.is_dir():
-            found += Reader(layout, "all").of_split(path, images_in(path))
+            found += photos_of_split(path, layout)
         else:
             require_readable_kind(path)
             found.append(source)
@@ -104,7 +103,7 @@ def labelled(
         else:
             found = reader.read(path)
             is_list = found.label_file is not None
-            pairs = [*dict.fromkeys(found.pairs)]
+            pairs = [*found.pairs]
             alone = found.alone
             path = found.label_file or path
         listed_in = as_text(path) if path and is_list else None

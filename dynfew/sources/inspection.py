@@ -131,7 +131,7 @@ def _as_defect(image: LabelledImage, masks: dict[Path, Path]) -> LabelledImage:
 def _masks(root: Path, photos: list[Path]) -> dict[Path, Path]:
     """By photo. A folder of masks may also lie beside `root`, or beside the folder above it."""
     top = Path(os.path.abspath(root))
-    beside = [x for above in top.parents[:2] for x in above.glob("*/") if is_mask_folder(x.name)]
+    beside = [x for above in top.parents[:2] for x in above.glob("*/") if is_mask_folder(x)]
     files = [
         x for folder in (top, *beside) for x in files_in(folder) if x.suffix.lower() in SUFFIXES
     ]

@@ -16,7 +16,7 @@ _END_PUNCTUATION = " .,;:!?。、"
 def as_text(name: str | os.PathLike[str]) -> str:
     """Valid Unicode for a file name, with any undecodable bytes escaped."""
     try:
-        return os.fsencode(name).decode(errors="backslashreplace")
+        return os.fspath(name).encode(errors="surrogateescape").decode(errors="backslashreplace")
     except UnicodeEncodeError as error:
         raise DynfewError(f"{name!a} is not valid Unicode text") from error
 

@@ -2,7 +2,10 @@
 
 import os
 import re
+from collections.abc import Collection
 from typing import Any, TypedDict, cast
+
+from dynfew.errors import DynfewError, log
 
 
 class Layout(TypedDict, total=False):
@@ -17,6 +20,7 @@ class Layout(TypedDict, total=False):
     good_folder: str | None  # among an inspection's defects or test parts; by default `good`
 
 
+COLUMN_FLAGS = "path_column", "label_column"
 _SPLITS = {
     "train": "train(ing)?",
     "validation": "val(id(ation)?)?|dev",
@@ -33,10 +37,28 @@ def split_of(name: str) -> str | None:
     return None
 
 
+def chosen_split(
+    splits: Collection[str], asked: str | None, usual: str, source: object
+) -> str | None:
+    """The one that is `asked` for, or else the `usual` one, validation or the only one."""
+    if not splits:
+        if asked not in (None, "all"):
+            log.warning(f"{source} has no splits, so all of it is read")
+        return None
+    if asked == "all":
+        return asked
+    for wanted in [split_of(asked)] if asked else [usual, "validation", *sorted(splits)]:
+        if wanted in splits:
+            return wanted
+    raise DynfewError(f"{source} has no {asked} split, only {' and '.join(sorted(splits))}")
+
+
 def checked(layout: Layout) -> Layout:
     """Python does not check the names of such keywords."""
     for name in layout.keys() - Layout.__annotations__.keys():
         raise TypeError(f"got an unexpected keyword argument {name!r}")
+    if (split := layout.get("split")) not in (None, "all") and not split_of(str(split)):
+        raise DynfewError(f"split must be train, validation, test or all, not {split!r}")
     return layout
 
 

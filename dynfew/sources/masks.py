@@ -1,57 +1,52 @@
-"""Tells segmentation masks from the photos that they belong to, by their names and their pixels."""
+"""Tells segmentation masks from the photos that they belong to, by their names and folders."""
 
+import functools
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from dynfew.images import decoding, reading
+from dynfew.images import reading
 from dynfew.images.reading import Box
 
-_WORDS = r"masks?|seg(s|mentations?)?|gt|ground_?truth|labels?|trimaps?|annotations?"
+_WORDS = r"masks?|seg(mentations?)?|gt|ground_?truth|trimaps?"
 _AFFIX = re.compile(
-    rf"(?i)[_. -]({_WORDS}|m|anno?|gt(fine|coarse)_\w+)([_-]?\d+)?$|mask$|\.(jpe?g|png|tiff?|bmp)$"
-    rf"|^({_WORDS})[_-]"
+    rf"(?i)[_. -]({_WORDS}|gt(fine|coarse)_\w+|(label|anno)(?=\.(png|bmp)))([_-]?\d+)?(?=\.\w+$)"
+    rf"|^({_WORDS})[_-]|\.(jpe?g|png|tiff?|bmp)(?=\.png$)"
 )
 # Where the mask is `1_mask`, the photo may be `1_image`.
 _PHOTO_AFFIX = re.compile(
     "(?i)[_. -](image|img|photo|rgb|raw|sat|leftimg8bit)$|^(image|img|photo)[_-]"
 )
-_FOLDER = re.compile(rf"(?i)(\w+[_ -])?({_WORDS})([_ -]?(class|object|\w*images))?")
-# In a mask, this many colours cover this share of the pixels. JPEG blurs the rest.
-_COLOURS, _COVERED = 8, 0.97
+_FOLDER = re.compile("(?i)masks|ground_?truth|segmentation(s|class|object)|trimaps|gt")
+# These may be a class, unless a folder of photos lies beside them.
+_FOLDER_BESIDE_PHOTOS = re.compile("(?i)mask|seg|labels?|annotations?")
 
 
-def is_mask_folder(name: str) -> bool:
-    return bool(_FOLDER.fullmatch(name))
+def is_mask_folder(folder: Path) -> bool:
+    if _FOLDER_BESIDE_PHOTOS.fullmatch(folder.name):
+        return any(re.fullmatch("(?i)(image|img)s?", x.name) for x in folder.parent.iterdir())
+    return bool(_FOLDER.fullmatch(folder.name))
 
 
 def masks_among(files: Sequence[Path], root: Path) -> dict[Path, Path]:
-    """Each mask, with its photo."""
+    """Each mask, with its photo. A file without a photo of its name is no mask."""
 
-    def is_named_so(file: Path) -> bool:
-        folders = file.relative_to(root).parts[:-1]
-        return bool(_AFFIX.search(file.stem)) or any(map(is_mask_folder, folders))
+    @functools.cache
+    def holds_masks(folder: Path) -> bool:
+        return folder != root and (is_mask_folder(folder) or holds_masks(folder.parent))
 
     photos: dict[str, list[Path]] = {}
-    beside: dict[tuple[Path, str], list[Path]] = {}
-    for file in files:
+    named = {file for file in files if _AFFIX.search(file.name) or holds_masks(file.parent)}
+    for file in (each for each in files if each not in named):
         for stem in {file.stem, _PHOTO_AFFIX.sub("", file.stem)}:
             photos.setdefault(stem, []).append(file)
-        beside.setdefault((file.parent, file.stem), []).append(file)
     found = {}
-    for file in files:
-        stems = {file.stem, _AFFIX.sub("", file.stem)}
-        partners = [x for stem in stems for x in beside.get((file.parent, stem), ()) if x != file]
-        if not partners and is_named_so(file):
-            partners = [x for stem in stems for x in photos.get(stem, ()) if not is_named_so(x)]
-        if partners and _is_mask(file):
-            photo = max(partners, key=lambda x: len({*x.parent.parts} & {*file.parent.parts}))
-            # Drawings have few colours too, and their class may be called `label`.
-            is_plain = len(stems) > 1 or {"masks", "ground_truth"} & {*map(str.lower, file.parts)}
-            if is_plain or not _is_mask(photo):
-                found[file] = photo
+    for file in sorted(named):
+        partners = photos.get(Path(_AFFIX.sub("", file.name)).stem, [])
+        if partners := [x for x in partners if holds_masks(file.parent) or x.parent == file.parent]:
+            found[file] = max(partners, key=lambda x: len({*x.parent.parts} & {*file.parent.parts}))
     return found
 
 
@@ -77,18 +72,3 @@ def marked_box(mask: Path) -> Box | None:
     )
     left, top, right, bottom = np.round(corners, 4).tolist()
     return left, top, right, bottom
-
-
-def _is_mask(file: Path) -> bool:
-    try:
-        pixels = decoding.read(
-            reading.encoded(file), None, lambda x: np.asarray(x.resize((128, 128), 0))
-        )
-    except reading.UnreadableImageError:
-        return False
-    step = 32 if file.suffix.lower() in (".jpg", ".jpeg") else 1
-    grey = pixels.sum(2) // 3
-    if step > 1:  # A dull photo has few colours too, but not only black and white.
-        return bool(np.mean((grey < step) | (grey > 255 - step)) >= _COVERED)
-    counts = np.unique(pixels.reshape(-1, 3), axis=0, return_counts=True)[1]
-    return bool(np.sort(counts)[-_COLOURS:].sum() >= _COVERED * counts.sum())

@@ -23,16 +23,17 @@ def files_in(folder: Path) -> list[Path]:
     return [*_walk(folder, frozenset())]
 
 
-def images_in(folder: Path) -> list[Path]:
-    """In name order, without any segmentation masks."""
+def images_in(folder: Path, with_masks: bool = False) -> list[Path]:
+    """In name order."""
     files = [*filter(_is_photo, files_in(folder))]
     if raw := [str(file) for file in files if file.suffix.lower() in RAW_SUFFIXES]:
         log.warning(f"passed over {len(raw)} RAW file(s), which dynfew cannot read: {some(raw, 3)}")
     if len(raw) == len(files):
         raise DynfewError(f"{folder} holds no images ({FORMAT_NAMES})")
     files = [file for file in files if file.suffix.lower() not in RAW_SUFFIXES]
-    if masks := masks_among(files, folder):
-        log.info(f"{len(masks)} file(s) are masks, and no photos: {some([*map(str, masks)], 3)}")
+    if masks := {} if with_masks else masks_among(files, folder):
+        names = some([*map(str, masks)], 3)
+        log.info(f"passed over {len(masks)} mask(s), which --noannotations would read: {names}")
     return [file for file in files if file not in masks]
 
 

@@ -1,16 +1,12 @@
-"""Finds a table's boxes, and the size of the photos that they were drawn on."""
+"""Finds a table's boxes by their columns' names, and the size of the photos as they were drawn."""
 
 import math
 import re
-from collections.abc import Callable, Collection, Sequence
-from functools import cache
-from pathlib import Path
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-import numpy as np
-
-from dynfew.images.reading import Box, File
-from dynfew.sources.label_files.boxes import Size, size_and_turn
+from dynfew.images.reading import Box
+from dynfew.sources.label_files.boxes import Size
 from dynfew.sources.label_files.cells import is_missing
 from dynfew.sources.label_files.tables import Row, key_of
 
@@ -34,58 +30,40 @@ _MEANINGS = {
     }.items()
     for name in names.split()
 }
-_OF_THE_BOX = re.compile("^(boundingbox|bbox|box|roi|rect|region)")
+_OF_THE_BOX = re.compile("^(boundingbox|bbox|box|roi|rect|region|crop)|(px|pixels?)$")
 _OF_THE_PHOTO = re.compile("(image|img|im|photo|original|orig)(w|h)(idth|eight)?")
-# Words in a column's name that speak of a place, of a size, and of a turn or a third corner.
-_PLACE = re.compile(
-    r"[xy](min|max|pos)?|(min|max|pos|size|[bc])[xy]|left|top|right|bottom|row|col|[ltrb]"
-)
-_SIZE = re.compile("w|h|width|height|radius|diameter")
+# Columns that declare a box in a form that is not read: beside a whole box, and without one.
 _BEYOND_A_BOX = re.compile("angle|rotation|theta|x3|bx")
-_NUMBER = r"-?\d+(\.\d+)?"
-_SOME_NUMBERS = re.compile(rf"({_NUMBER}[^\w.°]+(\w+\W+)?){{3}}-?\d")
-_FOUR_NUMBERS = re.compile(rf"[\[(]?\s*({_NUMBER}[,; ]+){{3}}{_NUMBER}\s*[\])]?")
-_SAMPLED = 50  # rows
+_PART_OF_A_BOX = re.compile("(bounding|b)box.*|boxes|polygons?|regionshape.*|[xy]m(in|ax)")
 _ADVICE = "need the four columns xmin, ymin, xmax and ymax. For whole photos, give --noannotations"
 
 
 class Boxes(NamedTuple):
     of_rows: list[tuple[Box | None, Size | None]]
     columns: list[int]
-    may_be_centres: bool
 
 
 def boxes_in(header: list[str], rows: list[Row], taken: Collection[int]) -> Boxes:
     """The columns that are `taken` mean something else."""
     keys = ["" if index in taken else key_of(name) for index, name in enumerate(header)]
     columns = _meanings(keys)
-    for names, corners in _BOXES.items():
-        if {*names.split()} <= columns.keys():
-            own = [columns[name] for name in names.split()]
-            sizes = [columns.get(f"photo {x}", columns.get(x, -1)) for x in "wh"]
-            sizes = [] if {*sizes} & {-1, *own} else sizes
-            for index in (i for i, key in enumerate(keys) if _BEYOND_A_BOX.fullmatch(key)):
-                if any(cells[index].strip("0.,") for _, cells in rows):
-                    raise ValueError(f"boxes with a column `{header[index]}` {_ADVICE}")
-            found = [_of_row(row, corners, own, sizes) for row in rows]
-            if all(_is_own_size(box, size) for box, size in found if box and size):
-                found = [(box, None) for box, _ in found]
-            is_open = "w" in names.split() and _OF_THE_BOX.sub("", keys[own[0]]) == "x"
-            return Boxes(found, [*columns.values()], is_open)
-    _refuse_unknown(
-        [(header[i], [cells[i] for _, cells in rows]) for i, key in enumerate(keys) if key]
-    )
-    return Boxes([(None, None)] * len(rows), [], False)
-
-
-def _of_row(
-    row: Row, corners: Callable[..., Box], own: list[int], sizes: list[int]
-) -> tuple[Box | None, Size | None]:
-    line, cells = row
-    numbers, size = (numbers_of(line, [cells[index] for index in part]) for part in (own, sizes))
-    if not numbers:
-        return None, None
-    return corners(*numbers), (size[0], size[1]) if size else None
+    form = next((names for names in _BOXES if {*names.split()} <= columns.keys()), None)
+    for index, key in enumerate(keys):
+        is_declared = (_BEYOND_A_BOX if form else _PART_OF_A_BOX).fullmatch(key)
+        if is_declared and any(cells[index].strip("0.,") for _, cells in rows):
+            raise ValueError(f"boxes with a column `{header[index]}` {_ADVICE}")
+    if form is None:
+        return Boxes([(None, None)] * len(rows), [])
+    own = [columns[name] for name in form.split()]
+    sizes = [columns.get(f"photo {x}", columns.get(x, -1)) for x in "wh"]
+    sizes = [] if {*sizes} & {-1, *own} else sizes
+    found: list[tuple[Box | None, Size | None]] = []
+    for line, cells in rows:
+        box, size = (numbers_of(line, [cells[index] for index in part]) for part in (own, sizes))
+        found.append((_BOXES[form](*box) if box else None, (size[0], size[1]) if size else None))
+    if all(_is_own_size(box, size) for box, size in found if box and size):
+        found = [(box, None) for box, _ in found]
+    return Boxes(found, [*own, *sizes])
 
 
 def _is_own_size(box: Box, size: Size) -> bool:
@@ -110,62 +88,6 @@ def _meanings(keys: list[str]) -> dict[str, int]:
                 raise ValueError(f"the header row names `{key}` twice: call one image_{key}")
             columns[f"photo {short[0]}" if is_photos else short[0]] = index
     return columns
-
-
-def _refuse_unknown(columns: list[tuple[str, list[str]]]) -> None:
-    """Whole photos would be enrolled where parts of them are meant."""
-    places, sizes = [], []
-    for name, cells in columns:
-        if not (filled := [cell for cell in cells if cell]):
-            continue
-        is_shape = re.search(
-            "(?i)box|roi|rect|region|coord|point|polygon|geometry|shape|string", name
-        )
-        has_shapes = is_shape and any("°" not in x and _SOME_NUMBERS.search(x) for x in filled)
-        if has_shapes or all(map(_FOUR_NUMBERS.fullmatch, filled)):
-            raise ValueError(f"the boxes in its column `{name}` {_ADVICE}")
-        words = [word.lower() for word in re.findall("[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
-        if all(re.fullmatch(r"[-\d.,% ]+", x) for x in filled) and "resolution" not in words:
-            if any(map(_PLACE.fullmatch, words)) or re.search("(?i)box|roi|corner", name):
-                places.append(name)
-            elif any(map(_SIZE.fullmatch, words)):
-                sizes.append(name)
-    is_circle = len(places) > 1 and ({*map(key_of, places + sizes)} & {"r", "radius", "diameter"})
-    is_box = len(places) > 1 and len(places + sizes) > 3
-    if is_box or is_circle or {"xmin", "xmax"} & {*map(key_of, places)}:
-        raise ValueError(f"the boxes in its columns {', '.join(places + sizes)} {_ADVICE}")
-
-
-def refuse_boxes_under_other_names(
-    header: list[str], rows: Sequence[Row], files: Sequence[File], taken: Collection[int]
-) -> None:
-    """In any language, a box is four numbers side by side that fit their photo's pixels."""
-    sample = [*zip(rows, files, strict=True)][:: len(rows) // _SAMPLED + 1]
-    size_of = cache(size_and_turn)
-    for start in range(len(header) - 3):
-        if {*taken} & {*range(start, start + 4)}:
-            continue
-        try:
-            numbers = [numbers_of(line, cells[start : start + 4]) for (line, cells), _ in sample]
-        except ValueError:
-            continue
-        sized = [
-            (four, found[0])
-            for four, (_, file) in zip(numbers, sample, strict=True)
-            if four and (found := size_of(Path(file)))
-        ]
-        for corners in _BOXES.values() if sized else ():
-            if _could_be_drawn(np.array([np.divide(corners(*x), size * 2) for x, size in sized])):
-                names = ", ".join(header[start : start + 4])
-                raise ValueError(f"its columns {names} look like boxes, which {_ADVICE}")
-
-
-def _could_be_drawn(shares: np.ndarray) -> bool:
-    """Of boxes [N, 4]. Counts, flags and scores would all lie at a photo's top or left edge."""
-    starts, ends = shares[:, :2], shares[:, 2:]
-    is_inside = shares.min() >= -0.005 and shares.max() <= 1.005
-    is_spread = starts.max(0).min() >= 0.05 and ends.max(0).min() >= 1 / 3
-    return bool(is_inside and is_spread and (ends - starts).min() >= 0.01)
 
 
 def numbers_of(line: int, cells: list[str]) -> list[float]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dynfew.errors import log
 from dynfew.images import decoding, reading
 from dynfew.images.reading import Box
 
@@ -27,29 +28,32 @@ _SLIP = 0.02
 
 
 def upright_boxes(
-    files: Sequence[Path], given: Sequence[tuple[Box | None, Size | None]], is_open: bool
+    files: Sequence[Path], given: Sequence[tuple[Box | None, Size | None]]
 ) -> list[Box | None]:
-    """Each box comes with its photo's size as the tool saw it, if that is known.
-
-    `is_open` if a table's columns are only x, y and a size, which may be centres or per cent.
-    """
-    header, boxes, shares, unsized = functools.cache(size_and_turn), [], [], []
+    """Each box comes with its photo's size as the tool saw it, if that is known."""
+    header, boxes, outside, turned = functools.cache(size_and_turn), [], 0, set()
     for file, (box, seen) in zip(files, given, strict=True):
-        if (given_box := box) and (found := header(file)):
-            box, (size, orientation) = given_box, found
+        if box and (found := header(file)):
+            size, orientation = found
             if seen and all(seen):
-                box = _in_photo(given_box, seen, size, orientation, file)
-            shares.append(as_shares(box, size))
-            if max(given_box) >= 2 and (not seen or (is_open and max(given_box) <= 100)):
-                unsized.append(shares[-1])
+                box = _in_photo(box, seen, size, orientation, file)
+            elif orientation in _TURNS:
+                turned.add(file)
+            outside += np.abs(as_shares(box, size) - 0.5).max() > 0.5 + _SLIP
         boxes.append(box)
-    if shares:
-        _require_inside(np.array(shares), is_open)
-    if len(unsized) >= 3 and np.max(unsized) < (0.5 if len(unsized) >= 8 else 0.3):
-        raise ValueError(
-            "every box lies in the top left corner of its photo, as if it were in per cent or "
-            "drawn on a smaller copy. Give shares from 0 to 1, or add the size that the boxes were "
-            "drawn at as the columns image_width and image_height"
+    if outside:  # A few may, being partly in view.
+        advice = (
+            f"{outside} of its {sum(map(bool, boxes))} boxes overhang their photos. If x and y are "
+            "centres, call them cx and cy. If the boxes were drawn at another size, give that as "
+            "image_width and image_height"
+        )
+        if outside > max(1, sum(map(bool, boxes)) / 2):
+            raise ValueError(advice)
+        log.warning(advice)
+    if turned:
+        log.warning(
+            f"{len(turned)} photo(s) are turned by their EXIF orientation, and their boxes are "
+            "taken as upright. Some older tools drew them before the turn: check a few"
         )
     return boxes
 
@@ -86,24 +90,3 @@ def _in_photo(box: Box, seen: Size, size: Size, orientation: int, file: Path) ->
 
 def _has_shape(a: Size, b: Size) -> bool:
     return math.isclose(a[0] * b[1], a[1] * b[0], rel_tol=0.02)
-
-
-def _require_inside(shares: np.ndarray, may_be_centres: bool) -> None:
-    """From boxes [N, 4] as shares of their photos. A few may overhang, being partly in view."""
-
-    def overhang(boxes: np.ndarray) -> np.ndarray:
-        return np.maximum(-boxes, boxes - 1).max(1)
-
-    outside = np.count_nonzero(overhang(shares) > _SLIP)
-    centred = shares - np.tile(shares[:, 2:] - shares[:, :2], 2) / 2
-    if may_be_centres and outside > len(shares) // 20 and overhang(centred).max() <= _SLIP:
-        raise ValueError(
-            f"{outside} box(es) overhang their photos, and none would if x and y were centres: "
-            "if they are, call those columns cx and cy"
-        )
-    if outside > 1 and 2 * outside > len(shares):
-        raise ValueError(
-            f"{outside} of its {len(shares)} boxes overhang their photos. They may be for another "
-            "size or turn of the photos, or their columns may mean something else: give xmin, "
-            "ymin, xmax and ymax, with the image_width and image_height that they were drawn at"
-        )

@@ -7,7 +7,6 @@ from dynfew.errors import log, some
 
 # As R, pandas, databases and spreadsheets write them.
 _MISSING = re.compile(r"NA|N/A|n/a|<NA>|NaN|nan|NULL|null|\\N|#\w/\w|#NV|#[A-ZÀ-Ü/0]+[!?]|Err:\d+")
-_DOUBTFUL = ("None", "-", "?", ".")
 # Python's, JSON's, R's and PostgreSQL's. `(3 mm)` and the range `[10, 20)` are none.
 _LIST = re.compile(
     r"""(?:\{["']choices["']:\s*)?\[\s*(["'\d].*?)?\s*\]\}?|c?\(\s*(["'].*?)?\s*\)|\{(["\d].*)?\}"""
@@ -29,15 +28,12 @@ def one_label_each(cells: Mapping[int, str], known: Collection[str], as_spelt: b
     }
     new = {*labels.values()} - {*known}
     for label in sorted(new):
-        if _are_several(label, {*labels.values(), *known}):
+        parts = {*map(str.strip, re.split("[|;]", label))}  # As tables list several labels.
+        if len(parts) > 1 and not (parts.isdisjoint(new) and parts.isdisjoint(known)):
             line = next(line for line, each in labels.items() if each == label)
             raise _several(line, label)
     if marks := sorted(filter(is_missing, new)):
         log.warning(f"{some(marks)} counts as no label: if it is a class, give --keep_spellings")
-    if doubtful := sorted(new.intersection(_DOUBTFUL)):
-        log.warning(
-            f"{some([*map(repr, doubtful)])} is taken as a class: empty any cell that has none"
-        )
     return ["" if label in marks else label for label in labels.values()]
 
 
@@ -55,15 +51,6 @@ def _unwrapped(line: int, cell: str) -> str:
     if len(items) > 1:
         raise _several(line, cell)
     return "".join(items)
-
-
-def _are_several(label: str, labels: Collection[str]) -> bool:
-    """Whether it joins the labels of other rows. Between bars or semicolons, one is enough."""
-    for separator, how_many in (("[|;]", any), ("[,+#]", all), (r"\s", all)):
-        parts = [part.strip() for part in re.split(separator, label) if part.strip()]
-        if len(parts) > 1 and how_many(part in labels for part in parts):
-            return True
-    return False
 
 
 def _several(line: int, cell: str) -> ValueError:

@@ -1,16 +1,15 @@
-"""Makes sense of a label file's columns."""
+"""Makes sense of a table's columns."""
 
 import csv
-import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from dynfew.errors import DynfewError, log, some
-from dynfew.images.reading import File
-from dynfew.sources.label_files.annotations import Annotation, Listing, as_pairs
-from dynfew.sources.label_files.box_columns import Boxes, boxes_in, refuse_boxes_under_other_names
+from dynfew.sources.found import Found
+from dynfew.sources.label_files import label_studio
+from dynfew.sources.label_files.annotations import Annotation, as_pairs
+from dynfew.sources.label_files.box_columns import Boxes, boxes_in
 from dynfew.sources.label_files.cells import one_label_each
-from dynfew.sources.label_files.locating import NoneFoundError, locate
 from dynfew.sources.label_files.tables import NESTED, NoHeaderError, Row, key_of, read_table
 from dynfew.sources.layout import Layout, split_of
 
@@ -24,12 +23,10 @@ _PATHS = (
 )
 _LABELS = ("label", "class classname labelname labels category choice breed species", "target")
 _FLAGS = {"0": False, "0.0": False, "1": True, "1.0": True}
-# A table that lies in a folder may be about anything. With these in its name, it is about labels.
-_ABOUT_LABELS = re.compile("label|class|annot|(?<![a-z])(train|val(?!ue)|test)", re.IGNORECASE)
 
 
 class NoLabelFileError(DynfewError):
-    """The file does not list images, or is the output of `dynfew predict`."""
+    """The file does not list images."""
 
 
 def is_manifest(path: Path) -> bool:
@@ -43,57 +40,42 @@ def read_manifest(
     labelled: bool,
     known: Collection[str] = (),
     strict: bool = False,
-    is_guess: bool = False,
-) -> list[tuple[File, str]]:
-    """Each row's image and, if `labelled`, its label. Rows without one need not be `strict`."""
-    given = layout.get("path_column")
+    is_given: bool = True,
+) -> Found:
+    """Each row's image and, if `labelled`, its label. Rows without one need not be `strict`.
+
+    Unless the table `is_given`, its name or a column's must say that it holds labels.
+    """
     try:
-        header, rows = read_table(path, [key_of(given)] if given else " ".join(_PATHS).split())
-        keys = [*map(key_of, header)]
-        if is_guess and ("knownprobability" in keys or len(keys) < 2):
-            raise NoHeaderError
-        classes = [] if layout.get("label_column") else _one_hot(header, rows)
-        # A class may be called `photo`, `split` or `left`.
-        others = ["" if index in classes else name for index, name in enumerate(header)]
-        column = _column(others, given, _PATHS, "path")
-        if column is None:
-            raise NoHeaderError
-        if not (rows := _of_split(rows, [*map(key_of, others)], layout.get("split"))):
-            raise NoHeaderError if is_guess else DynfewError(f"{path} lists no images")
-        if is_guess:
-            _require_about_labels(path, [_cell(row, column, "path") for row in rows], keys, layout)
-        boxes = Boxes([(None, None)] * len(rows), [], False)
+        header, rows, column, classes = _opened(path, layout)
+        keys = ["" if index in classes else key_of(name) for index, name in enumerate(header)]
+        boxes = Boxes([(None, None)] * len(rows), [])
         if layout.get("annotations") is not False:
-            boxes = boxes_in(others, rows, [column])
+            boxes = boxes_in(header, rows, [column, *classes])
+        used = {column, *classes, *boxes.columns}
+        used |= {index for index, key in enumerate(keys) if key in ("", "split")}
         if "annotationid" in keys and not boxes.columns:
-            # Label Studio has a row for each time that a photo was labelled, and the last counts.
-            rows = [*{cells[column]: (line, cells) for line, cells in rows}.values()]
-            boxes = boxes._replace(of_rows=boxes.of_rows[: len(rows)])
-        if labelled and not layout.get("label_column"):
-            _require_no_guesses(rows, keys)
-        names = [_cell(row, column, "path") for row in rows]
-        labels = [""] * len(rows)
-        if labelled and classes:
-            labels = [_marked(header, row, classes) for row in rows]
-        elif labelled:
-            labels = _labels(header, rows, {column, *boxes.columns}, layout, known)
+            rows = label_studio.newest_rows(header, rows, column)
+            used |= {index for index, name in enumerate(header) if name in label_studio.RECORDS}
+            is_given = True
+        labels = [_marked(header, row, classes) for row in rows]
+        if labelled and not classes:
+            is_given |= path.stem.lower() in ("labels", "metadata") or bool(split_of(path.stem))
+            used.add(own := _label_column(header, used, layout.get("label_column"), is_given))
+            cells = {row[0]: _cell(row, own, "label") for row in rows}
+            labels = one_label_each(cells, known, layout.get("keep_spellings", False))
+        if labelled:
+            _require_no_guesses(rows, [] if layout.get("label_column") else keys)
+            _report_blank(path, rows, labels, strict)
         annotations = [
-            Annotation(n, x, *box) for n, x, box in zip(names, labels, boxes.of_rows, strict=True)
+            Annotation(path.parent, _cell(row, column, "path"), label, *box)
+            for row, label, box in zip(rows, labels, boxes.of_rows, strict=False)
+            if label or not labelled
         ]
-        _report_blank(path, rows if labelled else [], labels, strict)
-        kept = [index for index, label in enumerate(labels) if label or not labelled]
-        listing = Listing(path.parent, [annotations[index] for index in kept])
-        pairs = as_pairs(listing, layout, boxes.may_be_centres)
-        if layout.get("annotations") is not False and not boxes.columns:
-            refuse_boxes_under_other_names(
-                header,
-                [rows[index] for index in kept],
-                [file for file, _ in pairs],
-                [column, *classes],
-            )
-        return pairs
-    except UnicodeDecodeError as error:
-        raise DynfewError(f'{path} is not UTF-8 text: save it as "CSV UTF-8"') from error
+        unused = [name for index, name in enumerate(header) if index not in used]
+        notes = [f"unused column(s): {some(unused, 20)}"] if unused else []
+        split = (layout.get("split") or "all") if "split" in keys else None
+        return Found(as_pairs(annotations, layout), "a table", path, split, notes)
     except NoHeaderError as error:
         raise NoLabelFileError(
             f"{path}: no header row names the columns `path` and `label`, or the like. Save it as "
@@ -103,17 +85,36 @@ def read_manifest(
         raise DynfewError(f"{path}: {error}") from error
 
 
-def _require_about_labels(path: Path, names: list[str], keys: list[str], layout: Layout) -> None:
-    """A table that was only found in a folder must label that folder's images."""
-    names_labels = layout.get("label_column") or {*keys} & {*" ".join(_LABELS).split()}
-    if not (names_labels or _ABOUT_LABELS.search(path.stem)):
+def _opened(path: Path, layout: Layout) -> tuple[list[str], list[Row], int, list[int]]:
+    """The header, the split's rows, the column of the paths, and any that are one class each."""
+    given, split = layout.get("path_column"), layout.get("split")
+    header, rows = read_table(path, [key_of(given)] if given else " ".join(_PATHS).split())
+    classes = [] if layout.get("label_column") else _one_hot(header, rows)
+    # A class may be called `photo`, `split` or `left`.
+    others = ["" if index in classes else name for index, name in enumerate(header)]
+    if (column := _column(others, given, _PATHS, "path")) is None:
         raise NoHeaderError
-    try:
-        locate(names[:50], path.parent, layout.get("image_root"))
-    except NoneFoundError as error:
-        if not names_labels:
-            raise NoHeaderError from error
-        raise ValueError(f"{error}. To take the labels from the folders, move this file") from error
+    if split not in (None, "all"):
+        if (splits := _column(others, None, ["split"], "split")) is None:
+            log.warning(f"{path} has no `split` column, so all of it is read")
+        else:
+            rows = [row for row in rows if split_of(row[1][splits]) == split_of(str(split))]
+    if not rows:
+        raise NoLabelFileError(f"{path} lists no images")
+    return header, rows, column, classes
+
+
+def _label_column(header: list[str], used: set[int], given: str | None, any_name: bool) -> int:
+    if (column := _column(header, given, _LABELS, "label")) is not None:
+        return column
+    if not any_name:
+        raise NoHeaderError
+    if len(rest := [index for index in range(len(header)) if index not in used]) != 1:
+        choices = f" among {some([header[i] for i in rest], 20)}" if rest else ""
+        raise (ValueError if rest else NoHeaderError)(
+            f"no column is called `label`: give --label_column{choices}"
+        )
+    return rest[0]
 
 
 def _require_no_guesses(rows: list[Row], keys: list[str]) -> None:
@@ -164,16 +165,6 @@ def _cell(row: Row, column: int, role: str) -> str:
     return cells[column]
 
 
-def _of_split(rows: list[Row], keys: list[str], split: str | None) -> list[Row]:
-    if split is None and "split" in keys:
-        log.info("reading every row of the label file: --split chooses by its `split` column")
-    if split not in (None, "all") and "split" not in keys:
-        log.warning("the label file has no `split` column, so all of it is read")
-    if split in (None, "all") or "split" not in keys:
-        return rows
-    return [row for row in rows if split_of(row[1][keys.index("split")]) == split_of(str(split))]
-
-
 def _one_hot(header: list[str], rows: list[Row]) -> list[int]:
     """The columns of 0 and 1, if they are one for each class."""
     flags = [
@@ -198,17 +189,3 @@ def _marked(header: list[str], row: Row, classes: list[int]) -> str:
     if len(labels) > 1:
         raise ValueError(f"line {line} has several classes, and an image can have one")
     return "".join(labels)
-
-
-def _labels(
-    header: list[str], rows: list[Row], taken: set[int], layout: Layout, known: Collection[str]
-) -> list[str]:
-    rest = [
-        i for i, name in enumerate(header) if i not in taken and key_of(name) not in ("", "split")
-    ]
-    column = _column(header, layout.get("label_column"), _LABELS, "label")
-    if column is None and len(rest) != 1:
-        choices = f" among {some([header[i] for i in rest], 20)}" if rest else ""
-        raise ValueError(f"no column is called `label`: give --label_column{choices}")
-    cells = {row[0]: _cell(row, rest[0] if column is None else column, "label") for row in rows}
-    return one_label_each(cells, known, layout.get("keep_spellings", False))

@@ -5,6 +5,7 @@ import csv
 import math
 from pathlib import Path
 
+from dynfew.errors import DynfewError
 from dynfew.images.reading import Box
 from dynfew.sources.label_files.box_columns import numbers_of
 from dynfew.sources.label_files.tables import key_of, read_table
@@ -24,7 +25,7 @@ COLUMNS = [
 
 
 def is_exported(path: Path) -> bool:
-    with contextlib.suppress(OSError, ValueError, csv.Error):
+    with contextlib.suppress(OSError, ValueError, csv.Error, DynfewError):
         if path.suffix.lower() == ".csv":
             return {*COLUMNS} <= {*map(key_of, read_table(path, ["digest"])[0])}
     return False

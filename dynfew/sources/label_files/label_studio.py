@@ -1,23 +1,23 @@
 """Label Studio: its JSON, JSON-MIN and CSV exports. Positions are in per cent of the photo."""
 
-import csv
-import io
+import datetime
 import json
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from dynfew.errors import log, some
+from dynfew.errors import some
 from dynfew.images.reading import Box
-from dynfew.sources.label_files.annotations import Annotation, Listing, bounds
+from dynfew.sources.label_files.annotations import Annotation, bounds
 from dynfew.sources.label_files.peeking import json_of, mentions
+from dynfew.sources.label_files.tables import Row, read_table
 from dynfew.sources.layout import Layout
 
-NAME = "Label Studio"
+NAME, FLAGS = "Label Studio", ("label_column", "path_column")
 
 _IMAGES = ("image", "img", "image_url", "url", "photo", "$undefined$")
-_RECORDS = ("id", "annotation_id", "annotator", "created_at", "updated_at", "lead_time")
+RECORDS = ("id", "annotation_id", "annotator", "created_at", "updated_at", "lead_time", "agreement")
 _REGIONS = ("rectanglelabels", "polygonlabels", "ellipselabels", "labels")
 _USUAL_FIELDS = ("choice", "label", "class")
 # A region or some choices, with the name of the control that made it under "from_name".
@@ -31,21 +31,39 @@ def own_files(files: Sequence[Path]) -> list[Path]:
     return [f for f in files if f.suffix.lower() in marks and mentions(f, marks[f.suffix.lower()])]
 
 
-def read(own: Sequence[Path], root: Path, layout: Layout) -> list[Listing]:
-    """JSON-MIN and CSV repeat a task for each of its annotations, of which the last counts."""
-    listings = []
+def read(own: Sequence[Path], root: Path, layout: Layout) -> list[Annotation]:
+    """JSON-MIN and CSV repeat a task for each of its annotations, of which the newest counts."""
+    given = layout.get("path_column")
+    names, found = (given,) if given else _IMAGES, list[Annotation]()
     for file in own:
-        tasks = {_image(x): _latest(x) if "data" in x else _flat(x) for x in _tasks(file)}
+        tasks = {
+            _image(task, names): _latest(task) if "data" in task else _flat(task, names)
+            for task in sorted(_tasks(file), key=_age)
+        }
         meant = _meant([*tasks.values()], layout.get("label_column"))
-        annotations = [
-            annotation
-            for image, values in tasks.items()
-            for annotation in _of_task(image, [x for x in values if x["from_name"] in meant])
-        ]
-        if left := len(tasks) - len({each.image for each in annotations}):
-            log.info(f"{file.name}: passed over {left} task(s) without a label")
-        listings.append(Listing(file.parent, annotations))
-    return listings
+        for image, values in tasks.items():
+            task = Annotation(file.parent, image, "")
+            labelled = [*_of_task(task, [x for x in values if x["from_name"] in meant])]
+            found += labelled or [task._replace(left_out="without a label")]
+    return found
+
+
+def newest_rows(header: list[str], rows: list[Row], image: int) -> list[Row]:
+    """Of a table of choices, which has a row for each time that a photo was labelled."""
+    by_age = sorted(rows, key=lambda row: _age(dict(zip(header, row[1], strict=True))))
+    return sorted({cells[image]: (line, cells) for line, cells in by_age}.values())
+
+
+def _age(record: dict[str, Any]) -> tuple[float, int]:
+    """Larger for a newer annotation."""
+    time, number = record.get("created_at"), str(record.get("annotation_id", record.get("id")))
+    try:
+        seconds = datetime.datetime.fromisoformat(time).timestamp() if time else 0
+    except ValueError as error:
+        raise ValueError(
+            f"`created_at` is {time}, which is not as Label Studio wrote it"
+        ) from error
+    return seconds, int(number) if number.isdecimal() else 0
 
 
 def _meant(tasks: list[list[Value]], given: str | None) -> set[str]:
@@ -70,25 +88,23 @@ def _meant(tasks: list[list[Value]], given: str | None) -> set[str]:
 def _tasks(file: Path) -> list[dict[str, Any]]:
     if file.suffix.lower() == ".json":
         return found if isinstance(found := json_of(file), list) else [found]
-    text = file.read_text("utf-8-sig")
-    csv.field_size_limit(max(len(text), csv.field_size_limit()))
-    rows = csv.DictReader(
-        io.StringIO(text), delimiter=max(",;\t", key=text.partition("\n")[0].count)
-    )
-    return [
-        {k: json.loads(v) if v[:2] in ("[{", '{"') else v for k, v in row.items()} for row in rows
-    ]
+    header, rows = read_table(file, ["annotationid"])
+    records = (zip(header, cells, strict=True) for _, cells in rows)
+    return [{k: json.loads(v) if v[:2] in ("[{", '{"') else v for k, v in x} for x in records]
 
 
-def _image(task: dict[str, Any]) -> str:
+def _image(task: dict[str, Any], names: Sequence[str]) -> str:
     data = task.get("data", task)
-    image = next((data[name] for name in _IMAGES if name in data), None)
+    image = next((data[name] for name in names if name in data), None)
     if not isinstance(image, str):
-        raise ValueError(f"a task has no field `image`, only {', '.join(data)}")
+        raise ValueError(
+            f"a task has no field `{names[0]}`: give --path_column among {some([*data], 20)}"
+        )
     return image
 
 
-def _of_task(image: str, values: list[Value]) -> Iterator[Annotation]:
+def _of_task(task: Annotation, values: list[Value]) -> Iterator[Annotation]:
+    image = task.image
     if regions := [value for value in values if "choices" not in value]:
         for region in regions:
             if not (labels := next((region[name] for name in _REGIONS if name in region), None)):
@@ -97,21 +113,20 @@ def _of_task(image: str, values: list[Value]) -> Iterator[Annotation]:
                 )
             size = region.get("original_width", 1), region.get("original_height", 1)
             seen = size if size != (1, 1) else None
-            yield Annotation(image, _one(labels, image), _box(region, *size), seen)
+            yield task._replace(label=_one(labels, image), box=_box(region, *size), size=seen)
     elif values:
-        yield Annotation(image, _one([x for value in values for x in value["choices"]], image))
+        yield task._replace(label=_one([x for value in values for x in value["choices"]], image))
 
 
 def _latest(task: dict[str, Any]) -> list[Value]:
-    """Of several annotations: the ground truth, or else the last. Predictions are no labels."""
+    """Of several annotations: the ground truth, or else the newest. Predictions are no labels."""
     done = [
         x
         for x in task.get("annotations", task.get("completions", ()))
         if not x.get("was_cancelled")
     ]
-    results = (
-        max(reversed(done), key=lambda x: bool(x.get("ground_truth")))["result"] if done else ()
-    )
+    done.sort(key=lambda x: (bool(x.get("ground_truth")), _age(x)))
+    results = done[-1]["result"] if done else ()
     # A shape and its label may be two results with one id.
     values: dict[object, Value] = {}
     for number, result in enumerate(results):
@@ -125,10 +140,10 @@ def _latest(task: dict[str, Any]) -> list[Value]:
     ]
 
 
-def _flat(task: dict[str, Any]) -> list[Value]:
+def _flat(task: dict[str, Any], images: Sequence[str]) -> list[Value]:
     """JSON-MIN and CSV have a field for each control: regions, choices or one choice."""
     values = []
-    for name in sorted(task.keys() - {*_IMAGES, *_RECORDS}):
+    for name in sorted(task.keys() - {*_IMAGES, *images, *RECORDS}):
         field = {"choices": [task[name]]} if isinstance(task[name], str) else task[name]
         if isinstance(field, list):
             values += [x | {"from_name": name} for x in field if isinstance(x, dict)]

@@ -10,14 +10,11 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 from dynfew.errors import log, some
 from dynfew.images.reading import SUFFIXES
+from dynfew.sources.labels import as_text
 
 _DEEPEST = 3  # folders below the root that are searched
 _ADDRESS = re.compile(r"\w+://|/data/(upload|local-files)/")
 _IMAGE_FOLDER = re.compile("(?i)im(a?g|age)|photo|pic|data|frame")
-
-
-class NoneFoundError(ValueError):
-    """No name leads to a file."""
 
 
 def locate(names: Sequence[str], root: Path, chosen: str | os.PathLike[str] | None) -> list[Path]:
@@ -76,9 +73,7 @@ def locate(names: Sequence[str], root: Path, chosen: str | os.PathLike[str] | No
     if not any(found):
         is_rounded = re.fullmatch(r"\d[.,]\d+E\+\d+", names[0])
         cause = "a spreadsheet has rounded its long ids" if is_rounded else "give --image_root"
-        raise NoneFoundError(
-            f"none of its images, such as {names[0]}, is found from {root}: {cause}"
-        )
+        raise ValueError(f"none of its images, such as {names[0]}, is found from {root}: {cause}")
     return [file or root / name.replace("\\", "/") for name, file in zip(names, found, strict=True)]
 
 
@@ -101,7 +96,7 @@ def _rewritten(name: str) -> list[str]:
 
 
 def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+    return unicodedata.normalize("NFC", as_text(name)).casefold()
 
 
 def _listing(folder: Path) -> dict[str, list[Path]]:

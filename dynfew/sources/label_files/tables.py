@@ -10,6 +10,7 @@ from pathlib import Path
 
 from dynfew.base.escaping import from_cell
 from dynfew.images.reading import SUFFIXES
+from dynfew.sources.label_files.peeking import MAX_BYTES, text_of
 
 # A line's number, and its cells in the order of the header.
 Row = tuple[int, list[str]]
@@ -28,10 +29,11 @@ def key_of(column: str) -> str:
 
 def read_table(path: Path, wanted: Collection[str]) -> tuple[list[str], list[Row]]:
     """The header is the first row that has one of the `wanted` keys."""
-    text = path.read_text(encoding="utf-8-sig")
+    text = text_of(path)
     if path.suffix.lower() == ".jsonl":
         return _json_lines(text)
     found = []
+    csv.field_size_limit(MAX_BYTES)  # A cell may hold all of a photo's polygons.
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         # A row that names an image is no header, even if its class is called `photo`.

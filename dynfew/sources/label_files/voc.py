@@ -1,13 +1,13 @@
 """Pascal VOC: an XML file for each photo, and lists of the splits in `ImageSets/Main`."""
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
-from dynfew.images.reading import SUFFIXES
+from dynfew.images.reading import SUFFIXES, Box
 from dynfew.sources.label_files.annotations import (
     Annotation,
-    Listing,
     bounds,
     listed_splits,
     split_in,
@@ -16,7 +16,7 @@ from dynfew.sources.label_files.annotations import (
 from dynfew.sources.label_files.peeking import mentions
 from dynfew.sources.layout import Layout
 
-NAME = "Pascal VOC"
+NAME, FLAGS = "Pascal VOC", ()
 
 _ROOT_TAG = "\0?".join([*"<annotation", r"[\s>]"])  # In UTF-8 or UTF-16, as XML may be.
 
@@ -29,43 +29,47 @@ def own_files(files: Sequence[Path]) -> list[Path]:
     return sound + [f for f in xml if f.parent in folders and not mentions(f, r"\S")]
 
 
-def read(own: Sequence[Path], root: Path, layout: Layout) -> list[Listing]:
-    folders: dict[Path, list[Path]] = {}
+def read(own: Sequence[Path], root: Path, layout: Layout) -> list[Annotation]:
+    around, annotations = functools.cache(_around), []
     for file in own:
-        folders.setdefault(file.parent, []).append(file)
-    return [_read_folder(folder, files, root) for folder, files in folders.items()]
-
-
-def _read_folder(folder: Path, files: list[Path], root: Path) -> Listing:
-    places = [folder]
-    for above in (
-        each for each in (folder, *folder.parents) if each.name.lower().startswith("annot")
-    ):
-        below = folder.relative_to(above)
-        places += [above.with_name(name) / below for name in ("JPEGImages", "images", "Images")]
-        places.append(above.parent)
-        break
-    photos = {
-        p: {f.stem: f.name for f in p.glob("*") if f.suffix.lower() in SUFFIXES} for p in places
-    }
-    place = next((each for each in places if photos[each]), places[-1])
-    splits = listed_splits(places[-1].glob("ImageSets/Main/*.txt"))
-    usual, annotations = split_in(folder.relative_to(root).parts), []
-    for file in files:
         try:
             tree = ElementTree.parse(file)
         except (ElementTree.ParseError, LookupError, ValueError) as error:
             raise ValueError(f"{file.name} is not valid XML: {error}") from error
+        place, photos, splits = around(file.parent)
         # Photos are often renamed with their XML files, whose `filename` then names another.
-        name = photos[place].get(file.stem) or tree.findtext("filename") or file.stem
+        name = (photos.get(file.stem) or tree.findtext("filename") or file.stem).strip()
         size = float(tree.findtext("size/width") or 0), float(tree.findtext("size/height") or 0)
+        split = splits.get(file.stem) or split_in(file.parent.relative_to(root).parts)
         for each in tree.iterfind("object"):
-            corners = [each.findtext(f"bndbox/{key}") for key in ("xmin", "ymin", "xmax", "ymax")]
-            if not all(corners) or not (label := (each.findtext("name") or "").strip()):
+            label, box = (each.findtext("name") or "").strip(), _box(each)
+            if not (label and box):
                 raise ValueError(f"an object in {file.name} lacks its `name` or its `bndbox`")
-            rotation = each.findtext("attributes/attribute[name='rotation']/value")
-            box = turned(bounds([float(str(value)) for value in corners]), rotation)
-            annotations.append(
-                Annotation(name.strip(), label, box, size, splits.get(file.stem, usual))
-            )
-    return Listing(place, annotations)
+            is_difficult = (each.findtext("difficult") or "").strip().lower() in ("1", "true")
+            left_out = "marked difficult" if is_difficult else None
+            annotations.append(Annotation(place, name, label, box, size, split, left_out))
+    return annotations
+
+
+def _around(folder: Path) -> tuple[Path, dict[str, str], dict[str, str]]:
+    """The folder of the photos that a folder annotates, and their names and splits by stem."""
+    places = [folder]
+    for above in [x for x in (folder, *folder.parents) if x.name.lower().startswith("annot")][:1]:
+        below = folder.relative_to(above)
+        places += [above.with_name(name) / below for name in ("JPEGImages", "images", "Images")]
+        places.append(above.parent)
+    for place in places:
+        if photos := {f.stem: f.name for f in place.glob("*") if f.suffix.lower() in SUFFIXES}:
+            break
+    return place, photos, listed_splits(places[-1].glob("ImageSets/Main/*.txt"))
+
+
+def _box(element: ElementTree.Element) -> Box | None:
+    corners = [element.findtext(f"bndbox/{key}") for key in ("xmin", "ymin", "xmax", "ymax")]
+    if not all(corners):
+        return None
+    left, top, right, bottom = bounds([float(str(value)) for value in corners])
+    if max(right, bottom) >= 2:  # Pixels count from 1, and a box includes its last ones.
+        left, top = max(left - 1, 0), max(top - 1, 0)
+    rotation = element.findtext("attributes/attribute[name='rotation']/value")
+    return turned((left, top, right, bottom), rotation)

@@ -1,136 +1,199 @@
-"""YOLO: a text file for each photo, with shares of its size, and one file of the classes' names."""
+"""YOLO: a text file for each photo, with shares of its size, and one file of the classes' names.
+
+A YAML file that names its splits is followed as Ultralytics does. Otherwise all rows are read.
+"""
 
 import functools
-from collections.abc import Sequence
-from pathlib import Path, PureWindowsPath
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
-from dynfew.images.reading import Box
+from dynfew.errors import log
+from dynfew.images.reading import SUFFIXES
 from dynfew.sources.label_files.annotations import (
     Annotation,
-    Listing,
     bounds,
     listed_splits,
     split_in,
+    split_listed_in,
 )
-from dynfew.sources.label_files.peeking import mentions
+from dynfew.sources.label_files.locating import locate
+from dynfew.sources.label_files.peeking import json_of, may_hold_labels, mentions, text_of
 from dynfew.sources.layout import Layout, split_of
+from dynfew.sources.walking import files_in
 
-NAME = "YOLO"
+NAME, FLAGS = "YOLO", ()
 
-# Darknet's, CVAT's, LabelImg's, Label Studio's and Roboflow's lists of names.
-_LISTS = ("classes.txt", "_darknet.labels")
+_YAML = ".yaml", ".yml"
+_SPLIT_KEYS = "train", "val", "validation", "test"
 _A_ROW = r"\A(\xef\xbb\xbf)?\s*\d+(\.0*)?([ \t]+-?([01]|\d?\.\d+|\d(\.\d+)?e-\d+)\.?(?=\s|$)){4}"
-_NEARLY_A_ROW = r"\A\s*\S+([ \t]+-?[\d.,]+){4}|\A\d+([,;] ?[\d.]+){4}|\A\xff\xfe"
+Settings = dict[str, Any]  # of a file of names, whose `names` are by number
 
 
-def names_classes(file: Path) -> bool:
-    if file.suffix in (".yaml", ".yml"):
-        return mentions(file, r"(?m)^names\s*:")
-    return file.suffix == ".names" or file.name in _LISTS
+def with_its_rows(file: Path) -> list[Path]:
+    """A file of names stands for its folder, without its rivals. Any other stands for itself."""
+    if not _names_classes(file) or _settings(file).keys() & _SPLIT_KEYS:
+        return [file]
+    files = may_hold_labels(files_in(file.parent))
+    return [file, *(x for x in files if not (_names_classes(x) and _home(x) == _home(file)))]
 
 
 def own_files(files: Sequence[Path]) -> list[Path]:
     """A spoilt file among the sound ones is taken too, so that reading it names it."""
-    texts, names = [f for f in files if f.suffix == ".txt"], [*filter(names_classes, files)]
-    folders = {f.parent for f in texts if mentions(f, _A_ROW)}
-    rows = [f for f in texts if f.parent in folders and mentions(f, _NEARLY_A_ROW)]
-    if not rows:
-        return []
-    if not names:
-        if not any("labels" in f.parts[-3:] or f.with_suffix(".jpg").exists() for f in rows):
-            return []
+    names = [*filter(_names_classes, files)]
+    texts = [f for f in files if f.suffix.lower() == ".txt" and f not in names]
+    texts = [file for file in texts if not split_listed_in(file)]
+    folders = {file.parent for file in texts if mentions(file, _A_ROW + r"|\A\Z" * bool(names))}
+    rows = [file for file in texts if file.parent in folders]
+    if rows and not names:
         raise ValueError(
             f"{rows[0].name} looks like YOLO's, but no data.yaml, classes.txt or .names file names "
             "its classes: give the folder that has one, add one, or give --noannotations"
         )
-    return [*names, *rows]
+    return [*names, *rows] if rows or any(map(_is_yaml, names)) else []
 
 
-def read(own: Sequence[Path], root: Path, layout: Layout) -> list[Listing]:
-    settings = {file: _settings(file) for file in own if names_classes(file)}
-    splits, listings = listed_splits(root.glob("*.txt")), dict[Path, list[Annotation]]()
-    names_for = functools.cache(lambda folder: _names_files(folder, [*settings]))
-    for file in (each for each in own if each not in settings):
-        names, *rivals = names_for(file.parent)
-        parts = [*file.parent.relative_to(root).parts]
-        if "labels" in parts:  # The last one, as Ultralytics has it.
-            parts[len(parts) - 1 - parts[::-1].index("labels")] = "images"
-        folder = root.joinpath(*parts) if root.joinpath(*parts).is_dir() else file.parent
-        split = split_in(parts) or splits.get(file.stem) or _declared_split(folder, settings[names])
-        try:
-            lines = filter(str.strip, file.read_text("utf-8-sig").split("\n"))
-            rows = [_row(line, settings[names]) for line in lines]
-            labels = [settings[names]["names"][number] for number, _ in rows]
-        except (ValueError, KeyError) as error:
-            raise ValueError(
-                f"a line of {file.name} is not the number of a class of {names.name}, followed by "
-                "shares from 0 to 1. Keypoints need `kpt_shape` in a data.yaml"
-            ) from error
-        for (number, box), label in zip(rows, labels, strict=True):
-            if differing := [x for x in rivals if settings[x]["names"].get(number, label) != label]:
+def read(own: Sequence[Path], root: Path, layout: Layout) -> list[Annotation]:
+    settings = {file: _settings(file) for file in own if _names_classes(file)}
+    for file, each in settings.items():
+        for rival in (x for x in settings if _home(x) == _home(file) and x != file):
+            theirs = settings[rival]
+            clash = any(theirs["names"].get(n, name) != name for n, name in each["names"].items())
+            keys = [key for key in ("path", *_SPLIT_KEYS) if key in each and key in theirs]
+            if clash or any(each[key] != theirs[key] for key in keys):
                 raise ValueError(
-                    f"{names.relative_to(root)} and {differing[0].relative_to(root)} give its "
-                    "classes different names: give the file that you mean"
+                    f"{file.relative_to(root)} and {rival.relative_to(root)} give different "
+                    f"{'names' if clash else 'photos'}: give the file that you mean"
                 )
-            listings.setdefault(folder, []).append(Annotation(file.stem, label, box, split=split))
-    return [Listing(*each) for each in listings.items()]
+    if declaring := [file for file, each in settings.items() if each.keys() & _SPLIT_KEYS]:
+        return [x for file in declaring for x in _declared(file, settings[file], layout)]
+    splits, found = listed_splits(root.glob("*.txt")), list[Annotation]()
+    nearest = functools.cache(lambda folder: _nearest(folder, [*settings]))
+    for file in (each for each in own if each not in settings):
+        folder = _swapped(file.parent, "labels", "images")
+        split = splits.get(file.stem) or split_in(file.parent.relative_to(root).parts)
+        photo = Annotation(folder if folder.is_dir() else file.parent, file.stem, "", split=split)
+        found += _rows(file, settings[nearest(file.parent)], photo)
+    return found
 
 
-def home_of(names: Path) -> Path:
+def _declared(file: Path, settings: Settings, layout: Layout) -> Iterator[Annotation]:
+    """Each split is folders, or lists of photos. A photo may be in several."""
+    base = _base(file, settings.get("path") or ".", layout)
+    for key in (x for x in _SPLIT_KEYS if x in settings):
+        entries = [settings[key]] if isinstance(settings[key], str) else settings[key]
+        for entry in (x.replace("\\", "/") for x in entries if x not in ("", "null", "~")):
+            places = [base / entry, base / entry.removeprefix("../")]  # Roboflow adds a `../`.
+            if not (place := next(filter(Path.exists, places), None)):
+                missing = f"`{key}` in {file.name} is {places[0]}, which does not exist"
+                if key == "train" and layout.get("split") in (None, "train", "all"):
+                    raise ValueError(f"{missing}: correct that line")
+                log.warning(missing)
+                continue
+            if place.is_dir():
+                photos = [x for x in files_in(place) if x.suffix.lower() in SUFFIXES]
+            else:
+                lines = [*filter(None, map(str.strip, text_of(place).splitlines()))]
+                photos = locate(lines, place.parent, None) if lines else []
+            for photo in map(Path, map(os.path.abspath, photos)):
+                folders = _swapped(photo.parent, "images", "labels"), photo.parent
+                for rows in [*filter(Path.exists, (x / f"{photo.stem}.txt" for x in folders))][:1]:
+                    each = Annotation(photo.parent, str(photo), "", split=split_of(key))
+                    yield from _rows(rows, settings, each)
+
+
+def _base(file: Path, path: str, layout: Layout) -> Path:
+    """What `path:` names. Ultralytics looks in the working folder, and then in `datasets`."""
+    if chosen := layout.get("image_root"):
+        return Path(chosen)
+    folder, named = Path(os.path.abspath(file)).parent, Path(path.replace("\\", "/"))
+    places = [folder / named, named, folder / "datasets" / named]
+    if folder.name == named.name:  # The file lies in its set, which has been moved.
+        places.insert(0, folder)
+    for place in filter(Path.is_dir, places):
+        return Path(os.path.abspath(place))
+    raise ValueError(f"`path` in {file.name} is {path}, which does not exist: give --image_root")
+
+
+def _rows(file: Path, settings: Settings, photo: Annotation) -> Iterator[Annotation]:
+    """After the class comes a centre and a size, or the corners of a turned box or a polygon."""
+    for count, line in enumerate(text_of(file).splitlines(), 1):
+        if not line.strip():
+            continue
+        try:
+            number, *values = map(float, line.split())
+        except ValueError:
+            values = []
+        has_corners = len(values) >= 6 and "kpt_shape" not in settings
+        # One more number may follow, such as a confidence. A tracker's id is no corner.
+        shares = values[: len(values) // 2 * 2] if has_corners else values[:4]
+        if len(shares) < 4 or not all(-1 < share < 2 for share in shares):
+            raise ValueError(
+                f"line {count} of {file} must be a class's number and then shares of the photo, as "
+                "in `0 0.5 0.5 0.2 0.1`" + ". Keypoints need `kpt_shape` in a YAML" * has_corners
+            )
+        if number not in settings["names"]:
+            raise ValueError(
+                f"line {count} of {file} has the class number {number:g}, which is none of the "
+                f"{len(settings['names'])} classes in {settings['file'].name}"
+            )
+        if not has_corners:
+            x, y, width, height = shares
+            shares = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
+        box = bounds([round(share, 6) for share in shares])
+        yield photo._replace(label=settings["names"][number], box=box)
+
+
+def _is_yaml(file: Path) -> bool:
+    return file.suffix.lower() in _YAML
+
+
+def _names_classes(file: Path) -> bool:
+    """The lists are Darknet's, CVAT's, LabelImg's, Label Studio's and Roboflow's."""
+    if _is_yaml(file):
+        return mentions(file, r"(?m)^(\xef\xbb\xbf)?names\s*:")
+    return file.suffix.lower() == ".names" or file.name.lower() in (
+        "classes.txt",
+        "_darknet.labels",
+    )
+
+
+def _swapped(folder: Path, old: str, new: str) -> Path:
+    """With the last folder called `old` renamed, which leads from photos to rows and back."""
+    parts = [*folder.absolute().parts]
+    if old in parts:
+        parts[len(parts) - 1 - parts[::-1].index(old)] = new
+    return Path(*parts)
+
+
+def _home(names: Path) -> Path:
     """The folder whose photos a file of names speaks for. LabelImg puts it among the labels."""
     return next((x.parent for x in names.parents[:2] if x.name == "labels"), names.parent)
 
 
-def _names_files(folder: Path, candidates: list[Path]) -> list[Path]:
-    """Those of the nearest home, since batches that were labelled apart have their own."""
+def _nearest(folder: Path, candidates: list[Path]) -> Path:
+    """Batches that were labelled apart have their own names."""
     above = {folder, *folder.parents}
-    found = [x for x in candidates if x.parent in above] or candidates
-    home = max(map(home_of, found), key=lambda x: len({x, *x.parents} & above))
-    return sorted((x for x in found if home_of(x) == home), key=lambda x: x.suffix != ".yaml")
+    return max(candidates, key=lambda x: (_home(x) in above, len(_home(x).parts), _is_yaml(x)))
 
 
-def _declared_split(folder: Path, settings: dict[str, Any]) -> str | None:
-    """From lines such as `val: images/fold2`. Of several that fit, the longest counts."""
-    fitting: dict[str, set[str]] = {}
-    for key in ("train", "val", "test"):
-        paths = settings.get(key) or []
-        for path in [paths] if isinstance(paths, str) else paths:
-            tail = "".join(f"{part}/" for part in PureWindowsPath(path).parts if part != "..")
-            if f"/{tail}" in f"/{folder.as_posix()}/":
-                fitting.setdefault(tail, set()).add(key)
-    keys = fitting[max(fitting, key=len)] if fitting else ()
-    return split_of(*keys) if len(keys) == 1 else None
-
-
-def _row(line: str, settings: dict[str, Any]) -> tuple[float, Box]:
-    """After the class comes a centre and a size, or the corners of a turned box or a polygon."""
-    number, *values = map(float, line.split())
-    has_corners = len(values) >= 6 and "kpt_shape" not in settings
-    # One more number may follow, such as a confidence. A tracker's id must not pass for a corner.
-    shares = values[: len(values) // 2 * 2] if has_corners else values[:4]
-    if len(shares) < 4 or max(shares) >= 2:
-        raise ValueError(line)
-    return number, bounds(shares if has_corners else _corners(*shares))
-
-
-def _settings(file: Path) -> dict[str, Any]:
-    """Its `names` are by number."""
-    text = file.read_text("utf-8-sig")
-    found: dict[str, Any] = {"names": [line.strip() for line in text.strip().splitlines()]}
-    if file.suffix in (".yaml", ".yml"):
+def _settings(file: Path) -> Settings:
+    found: Settings = {"names": [line.strip() for line in text_of(file).strip().splitlines()]}
+    if _is_yaml(file):
         import yaml
 
         try:  # This loader keeps every value as text, so that a class called `no` or `007` stays.
-            found = dict(yaml.load(text, yaml.BaseLoader))
+            found = dict(yaml.load(text_of(file), yaml.BaseLoader))
         except yaml.YAMLError as error:
             raise ValueError(f"{file.name} is not valid YAML: {error}") from error
+    elif mentions(notes := file.with_name("notes.json"), '"categories"'):
+        # Label Studio's rows have these ids, which need not follow the order of its list.
+        by_id = {each["id"]: each["name"] for each in json_of(notes)["categories"]}
+        if {*by_id.values()} != {*found["names"]}:
+            raise ValueError(f"{file.name} and notes.json have different classes: delete one")
+        found["names"] = by_id
     if isinstance(names := found["names"], str):
         raise ValueError(f"`names` in {file.name} must be a list, such as [cat, dog]")
     numbered = names.items() if isinstance(names, dict) else enumerate(names)
-    return found | {"names": {int(number): name for number, name in numbered}}
-
-
-def _corners(x: float, y: float, width: float, height: float) -> list[float]:
-    corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
-    return [round(each, 6) for each in corners]
+    return found | {"file": file, "names": {int(number): name for number, name in numbered}}
