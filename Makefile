@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo quick test lint
 
 install: $(VENV)/installed
 
@@ -13,6 +13,9 @@ $(VENV)/installed: setup.py constraints.txt
 
 demo: install
 	$(BIN)/dynfew demo
+
+quick: install
+	DYNFEW_DATA= $(BIN)/pytest --quick -rfE
 
 # By default xdist starts the files with few tests last, and those take longest.
 test: install

@@ -30,7 +30,7 @@ setup(
         "beautifulsoup4",  # tensorflow-datasets builds CUB with this and scipy.
         "filelock>=3.16",
         "flask>=3.1",
-        "huggingface-hub>=0.30",
+        "huggingface-hub>=1.0",  # for `http_stream_backoff`
         "importlib-resources",  # tensorflow-datasets imports it without declaring it.
         "keras>=3.15,<3.16",  # KerasHub 0.32 fails to import with 3.16.
         "numpy>=2.2",

@@ -1,26 +1,47 @@
 import importlib
 import os
 import shutil
+import sys
 import types
 from pathlib import Path
 
 import hypothesis
 import pytest
+import wrapt
 
 import dynfew
-from dynfew.base.runtime import tf
 from tests.helpers import TINY, write_classes
 
-# Before anything runs, or it is too late: the distribution tests need two devices.
-tf.config.set_logical_device_configuration(
-    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
-)
+
+@wrapt.when_imported("tensorflow")
+def _two_devices(tf):
+    """For the distribution tests. Once anything has run, it is too late."""
+    [cpu] = tf.config.list_physical_devices("CPU")
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+
+
 hypothesis.settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=40, database=None
 )
 hypothesis.settings.load_profile("quick")
 
 CLASSES = {"2": 1, "10": 3, "café x": 20, "d": 6, "e": 5}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="Skip what needs TensorFlow.")
+
+
+def pytest_configure(config):
+    """A quick run skips a test as soon as it imports TensorFlow, or starts a program that may."""
+
+    def skip_the_slow(event, arguments):
+        is_import = event == "import" and arguments[0].partition(".")[0] in ("tensorflow", "keras")
+        if is_import or (event == "subprocess.Popen" and arguments[0] == sys.executable):
+            pytest.skip("needs TensorFlow", allow_module_level=True)
+
+    if config.getoption("quick"):
+        sys.addaudithook(skip_the_slow)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -20,6 +20,17 @@ LAYERS = [
     "api",
     "cli",
 ]
+# By the files' pattern: what they may import from the folders, beside the package's public names.
+BESIDE_THE_API = {
+    "cli/*.py": ("cli.", "base.", "sources.layout.Layout", "training.evaluation.benchmark.Result"),
+    "cli/demo.py": (
+        "training.glyphs.",
+        "images.reading.",
+        "sources.folders.",
+    ),  # It makes its data.
+    "cli/review.py": ("labelling.review.server.",),
+    "labelling/review/*.py": ("labelling.", "base.", "images.", "sources."),
+}
 
 
 def imports(file):
@@ -45,9 +56,12 @@ def test_every_folder_is_a_layer_and_imports_only_from_below():
 
 
 def test_the_commands_and_the_page_do_their_work_through_the_public_api():
-    inner = tuple(f"dynfew.{name}." for name in ("backbones", "model", "gallery", "serving", "api"))
-    for file in (*PACKAGE.glob("cli/*.py"), *PACKAGE.glob("labelling/review/*.py")):
-        assert not [name for name in imports(file) if name.startswith(inner)], file
+    for file in {file for pattern in BESIDE_THE_API for file in PACKAGE.glob(pattern)}:
+        allowed = tuple(
+            x for pattern, own in BESIDE_THE_API.items() if file.match(pattern) for x in own
+        )
+        inner = [x.removeprefix("dynfew.") for x in imports(file) if x.startswith("dynfew.")]
+        assert not [x for x in inner if rank(x.split(".")) >= 0 and not x.startswith(allowed)], file
 
 
 def test_only_one_file_imports_tensorflow():

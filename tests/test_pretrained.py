@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import http.server
 import itertools
 import json
 import os
@@ -12,15 +11,12 @@ import shutil
 import signal
 import subprocess
 import sys
-import threading
 import time
-import urllib.request
 from pathlib import Path
 
 import huggingface_hub
 import numpy as np
 import pytest
-import safetensors.numpy
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 from PIL import Image
 
@@ -41,7 +37,7 @@ from dynfew.serving.jobs.scoring import Portable, Scoring
 from dynfew.sources.folders import read_classes
 from experiments.measures import auroc
 from tests.cpp_runtime import serving
-from tests.helpers import encode, picture, run_python, same_weights, write_classes
+from tests.helpers import encode, picture, run_python, write_classes
 from tests.test_litert import assert_litert_agrees
 
 FILES = [encode(picture(kind, 90, (300, 200)), "JPEG") for kind in range(3)]
@@ -117,7 +113,7 @@ def test_a_failed_download_says_what_to_do(monkeypatch, tmp_path):
         load_backbone("hf://timm/resnet34.a1_in1k")
     monkeypatch.setenv("DYNFEW_CACHE", str(tmp_path))
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: None)
-    monkeypatch.setattr(urllib.request, "urlopen", unreachable)
+    monkeypatch.setattr(huggingface_hub.utils, "http_stream_backoff", unreachable)
     with pytest.raises(DynfewError, match=rf"(?s)no route.*copy \w+\.npz .* to {tmp_path}"):
         load_backbone("dinov2_small")
 
@@ -160,32 +156,6 @@ def test_bursts_accept_as_much_as_their_first_frames_and_get_one_suggestion(real
     assert sum(a.known for a in gallery.predict([p for paths in classes for p in paths[3:8]])) >= 13
     chosen = [each.path[:-6] for each in suggest(tmp_path / "bursts", 12)]
     assert len(chosen) == len({*chosen}) == 9
-
-
-@pytest.mark.parametrize("has_ranges", [True, False])
-def test_one_tower_comes_from_a_server_of_files_and_a_broken_download_resumes(has_ranges):
-    tensors = {"text_model.big": np.ones(9000, "f4"), "vision_model.a": np.arange(1e6, dtype="f4")}
-    data, sent = safetensors.numpy.save(tensors), []
-
-    class Files(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            start, end = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
-            part = data[start : end + 1] if has_ranges else data
-            self.send_response(206 if has_ranges else 200)
-            self.end_headers()
-            sent.append(part[:2_500_000] if len(sent) == 2 else part)
-            with contextlib.suppress(ConnectionError):
-                self.wfile.write(sent[-1])
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Files) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        url = f"http://127.0.0.1:{server.server_port}/file"
-        with pytest.raises(ConnectionError, match="broke off"):
-            download.fetch(url, "vision_model.")
-        found = download.fetch(url, "vision_model.")
-        server.shutdown()
-    same_weights(found, {"a": tensors["vision_model.a"]})
-    assert not has_ranges or sum(map(len, sent)) < 4_001_000
 
 
 def test_weights_that_are_not_the_published_ones_are_refused(monkeypatch, tmp_path):

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from pathlib import Path
 
 import numpy as np
 
@@ -30,10 +29,7 @@ def load(record: Record, image_size: int | None) -> tuple[BackboneSpec, Arrays]:
 
 def load_text(record: Record) -> Arrays:
     """The weights of `TextTower`, with its tokenizer's file as bytes."""
-    import huggingface_hub as hub
-
-    file = hub.hf_hub_download(record.repository, "tokenizer.model", revision=record.revision)
-    tokenizer = np.frombuffer(Path(file).read_bytes(), np.uint8)
+    tokenizer = np.frombuffer(download.small_file(record, "tokenizer.model"), np.uint8)
     return convert_text(download.tower(record, "text_model.", record.text_hash)) | {
         "tokenizer": tokenizer
     }

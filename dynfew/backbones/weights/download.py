@@ -1,12 +1,16 @@
-"""Fetches one tower of a safetensors checkpoint, and resumes where an earlier try ended."""
+"""Fetches one tower of a safetensors checkpoint, and resumes where an earlier try ended.
 
+The hub's client sends the requests, with the user's token, proxies and retries. `hf_hub_download`
+would fetch both towers, and needs headers that a mirror which only serves files does not send.
+"""
+
+import contextlib
 import hashlib
 import json
 import math
-import urllib.request
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import filelock
 import numpy as np
@@ -20,6 +24,8 @@ from dynfew.base.storage import Arrays, Json
 _FILE = "model.safetensors"
 _PIECE = 1 << 20
 _PATIENCE_SECONDS = 300
+_BUSY = 408, 429, 500, 502, 503, 504  # statuses that are worth another try
+_MOST_BREAKS = 5
 
 
 def tower(record: Record, prefix: str, expected: str | None) -> Arrays:
@@ -31,8 +37,6 @@ def tower(record: Record, prefix: str, expected: str | None) -> Arrays:
         with open(whole, "rb") as file:
             length = int.from_bytes(file.read(8), "little")
             tensors = _read(file, _entries(json.loads(file.read(length)), prefix), 8 + length)
-    elif hub.constants.HF_HUB_OFFLINE:
-        raise ConnectionError("HF_HUB_OFFLINE is set")
     else:
         tensors = fetch(hub.hf_hub_url(record.repository, _FILE, revision=record.revision), prefix)
     if hash_weights(tensors.values()) != expected:
@@ -40,6 +44,16 @@ def tower(record: Record, prefix: str, expected: str | None) -> Arrays:
             "the weights that came are not the published ones: try again, or another mirror"
         )
     return tensors
+
+
+def small_file(record: Record, name: str) -> bytes:
+    import huggingface_hub as hub
+
+    cached = hub.try_to_load_from_cache(record.repository, name, revision=record.revision)
+    if isinstance(cached, str):
+        return Path(cached).read_bytes()
+    with _reply(hub.hf_hub_url(record.repository, name, revision=record.revision)) as reply:
+        return reply.read()
 
 
 def fetch(url: str, prefix: str) -> Arrays:
@@ -55,11 +69,8 @@ def fetch(url: str, prefix: str) -> Arrays:
         with Path(folder, name).open("a+b") as file:
             done = file.tell()
             pieces = _pieces(url, 8 + length + start + done, 8 + length + end)
-            file.writelines(
-                progress(
-                    pieces, "downloading (MB)", math.ceil((end - start) / _PIECE), done // _PIECE
-                )
-            )
+            total = math.ceil((end - start) / _PIECE)
+            file.writelines(progress(pieces, "downloading (MB)", total, done // _PIECE))
             tensors = _read(file, entries, -start)
         Path(folder, name).unlink()  # Even if its hash is wrong, so that the next try starts anew.
     return tensors
@@ -82,14 +93,31 @@ def _read(file: IO[bytes], entries: Json, origin: int) -> Arrays:
 
 
 def _pieces(url: str, start: int, end: int) -> Iterator[bytes]:
-    if start >= end:
-        return
-    request = urllib.request.Request(url, headers={"Range": f"bytes={start}-{end - 1}"})
-    with urllib.request.urlopen(request, timeout=_PATIENCE_SECONDS) as reply:
-        at = start if reply.status == 206 else 0
-        while at < end:
-            if not (piece := reply.read(min(_PIECE, (start if at < start else end) - at))):
-                raise ConnectionError("the download broke off: the same command goes on with it")
-            if at >= start:
-                yield piece
-            at += len(piece)
+    """After a break, it asks again for the rest."""
+    cause = None
+    for _ in range(_MOST_BREAKS):
+        if start >= end:
+            return
+        with _reply(url, Range=f"bytes={start}-{end - 1}") as reply:
+            at = start if reply.status_code == 206 else 0
+            try:
+                for piece in reply.iter_bytes(_PIECE):
+                    if wanted := piece[start - at : end - at]:
+                        yield wanted
+                    at, start = at + len(piece), start + len(wanted)
+                    if start >= end:
+                        return
+            except Exception as error:  # The hub's HTTP library differs between its releases.
+                cause = error
+    raise ConnectionError("the download broke off: the same command goes on with it") from cause
+
+
+@contextlib.contextmanager
+def _reply(url: str, **headers: str) -> Iterator[Any]:
+    import huggingface_hub.utils as hub
+
+    headers |= hub.build_hf_headers(headers={"Accept-Encoding": "identity"})  # type: ignore[attr-defined]
+    with hub.http_stream_backoff(  # type: ignore[attr-defined]
+        "GET", url, headers=headers, timeout=_PATIENCE_SECONDS, retry_on_status_codes=_BUSY
+    ) as reply:
+        yield reply.raise_for_status()
