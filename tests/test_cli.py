@@ -166,7 +166,8 @@ def test_a_mistake_gets_one_message_and_changes_nothing(
     done = cli(
         *line.format(tmp=tmp_path, photos=photos, model=model, gallery=enrolled.path).split()
     )
-    assert (done.status, done.out, done.err.count("\n")) == (1, "", 1)
+    messages = [line for line in done.err.splitlines() if not line.startswith("read class")]
+    assert (done.status, done.out, len(messages)) == (1, "", 1)
     assert done.err.startswith("error: ") and cause in done.err
     assert not any(tmp_path.iterdir()) and enrolled.path.read_bytes() == before
 

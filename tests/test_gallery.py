@@ -304,8 +304,8 @@ def test_ids_may_be_numpys_or_come_alone(gallery, form):
 def test_numpys_floats_are_taken_and_a_list_of_labels_is_refused(gallery):
     gallery.enroll(max_error=np.float32(0.25), fit=False)
     assert gallery.summary().max_error == 0.25
-    with pytest.raises(DynfewError, match="one label"):
-        gallery.enroll(FRESH[:2], ["a", "b"])
+    with pytest.raises(DynfewError, match="2 images, and 3 labels"):
+        gallery.enroll(FRESH[:2], ["a", "b", "c"])
 
 
 def test_the_kind_and_the_roles_are_stored(gallery):

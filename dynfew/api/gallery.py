@@ -28,7 +28,7 @@ from dynfew.gallery.store.records import (
 from dynfew.gallery.store.tables import Ids, Store, transaction
 from dynfew.labelling.review.marks import Marks
 from dynfew.settings import DEFAULT_SHOTS, EXPORT_FORMATS
-from dynfew.sources import inputs, listing
+from dynfew.sources import inputs, listing, tensors
 from dynfew.sources.inputs import Images
 from dynfew.sources.labels import as_label
 from dynfew.sources.layout import Layout, checked
@@ -60,8 +60,8 @@ class Gallery:
 
     def enroll(
         self,
-        images: Images = (),
-        label: str | None = None,
+        images: Images | tensors.InMemory = (),
+        label: str | Collection[object] | None = None,
         *,
         model: PathLike | None = None,
         backbone: str | None = None,
@@ -84,6 +84,8 @@ class Gallery:
     ) -> EnrolResult:
         """Adds images under `label`, or under the labels that their folders or file give them.
 
+        `label` may also list one for each image, and `images` may be a dataset of (image, label).
+
         `sync` also drops and relabels examples, so that the gallery mirrors `images`; dropping
         a whole class or half of all examples needs `force`. `unlabelled` photos improve the fit.
         `strangers` are photos of none of the classes. With `names`, the labels' meanings count
@@ -103,6 +105,10 @@ class Gallery:
         from dynfew.gallery.enrolment.request import Options, Request
         from dynfew.gallery.enrolment.settings import Settings
 
+        if not isinstance(label, str) and label is not None:
+            images, label = (images, label), None
+            if not tensors.has_labels(images):
+                raise DynfewError("a label must be text, or a list with one for each image")
         options = Options(model, backbone, sync, force, exact, dry_run, fit)
         settings = Settings(inspection, rotation, names, accept_rate, max_error, stranger_share)
         request = Request(self.path, options, settings, checked(layout))
@@ -404,7 +410,7 @@ class Gallery:
 
     def evaluate(
         self,
-        data: PathLike | None = None,
+        data: PathLike | tensors.InMemory | None = None,
         *,
         report: PathLike | None = None,
         set_threshold: bool = False,
@@ -418,6 +424,9 @@ class Gallery:
         from dynfew.gallery.audit import audit, store_threshold
         from dynfew.labelling.report import require_page, write_evaluation
 
+        if not isinstance(data, str | os.PathLike | None):
+            with tensors.as_folders(data) as folder:
+                return self.evaluate(folder, report=report, set_threshold=set_threshold, **layout)
         photos = None if data is None else Path(data)
         if photos and not photos.exists():
             raise DynfewError(f"{photos} does not exist")

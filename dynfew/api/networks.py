@@ -3,13 +3,14 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
 import numpy as np
 
 from dynfew.base.disk import local
 from dynfew.errors import DynfewError
 from dynfew.settings import DEFAULT_SHOTS, EvaluateSettings, PretrainSettings, TrainSettings
+from dynfew.sources import tensors
 from dynfew.sources.datasets.named import Dataset, read_splits
 from dynfew.sources.folders import ImageSet, read_classes
 from dynfew.sources.inputs import Images, path_of, unlabelled
@@ -107,6 +108,8 @@ def export(
 
 
 def _classes(data: PathLike | Dataset, layout: Layout, usual_split: str) -> ImageSet:
+    if not isinstance(data, str | os.PathLike | Dataset):
+        return cast(ImageSet, tensors.classes(data))
     if not isinstance(data, Dataset):
         return read_classes(Path(data), layout, usual_split)
     split = data.split or usual_split

@@ -4,6 +4,7 @@ import dataclasses
 import os
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -11,13 +12,15 @@ from PIL import Image
 from dynfew.errors import DynfewError
 from dynfew.features import Features
 from dynfew.images.reading import Box, ImageLike, Region
+from dynfew.sources import tensors
 from dynfew.sources.folders import Reader, photos_of_split, require_readable_kind
 from dynfew.sources.label_files.columns import is_manifest, read_manifest
+from dynfew.sources.label_files.peeking import RECORDS
 from dynfew.sources.label_files.tools import read_export
 from dynfew.sources.labels import as_text, spellings
 from dynfew.sources.layout import Layout
 
-Images = ImageLike | Iterable[ImageLike]
+Images = ImageLike | Iterable[ImageLike] | tensors.TensorDataset
 
 
 @dataclasses.dataclass
@@ -114,6 +117,12 @@ def labelled(
     return spelt_alike(sources, known, layout)
 
 
+def in_memory(given: object) -> Source:
+    """From a dataset of (image, label), or a pair of images and labels."""
+    pairs = enumerate(tensors.labelled(given))
+    return Source(None, None, [LabelledImage(label, x, position) for position, (x, label) in pairs])
+
+
 def spelt_alike(sources: Sequence[Source], known: Collection[str], layout: Layout) -> list[Source]:
     """With one spelling for each label, which is the `known` one if there is any."""
     everything = [x for source in sources for x in source.images if x.role != "strangers"]
@@ -141,18 +150,20 @@ def with_apart(sources: Sequence[Source], apart: Sequence[Source]) -> list[Sourc
 
 
 def _is_listing(path: Path) -> bool:
-    return is_manifest(path) or path.suffix.lower() in (".json", ".xml", ".yaml", ".yml")
+    is_of_a_tool = path.suffix.lower() in (".json", ".xml", ".yaml", ".yml")
+    return is_manifest(path) or is_of_a_tool or bool(RECORDS.search(path.name))
 
 
 def one_by_one(images: Images) -> list[ImageLike]:
     """Each thing that was given. Folders and label files stay closed."""
-    sources: list[ImageLike]
+    sources: list[Any] = [images]
     if isinstance(images, np.ndarray):
-        sources = list(images) if images.ndim == 4 else [images]
-    elif isinstance(images, str | os.PathLike | bytes | Image.Image):
-        sources = [images]
-    else:
+        sources = list(images) if images.ndim == 4 else sources
+    elif isinstance(images, Iterable) and not (
+        isinstance(images, str | bytes) or tensors.is_tensors(images)
+    ):
         sources = list(images)
+    sources = [y for x in sources for y in (tensors.images_of(x) if tensors.is_tensors(x) else [x])]
     for source in sources:
         if not isinstance(source, str | os.PathLike | bytes | Image.Image | np.ndarray):
             raise DynfewError(

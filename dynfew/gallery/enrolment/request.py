@@ -16,7 +16,7 @@ from dynfew.gallery.store.tables import transaction
 from dynfew.images import reading
 from dynfew.images.reading import Box
 from dynfew.model.model import Model
-from dynfew.sources import inputs
+from dynfew.sources import inputs, tensors
 from dynfew.sources import inspection as inspection_sets
 from dynfew.sources.inputs import Images, LabelledImage, Source
 from dynfew.sources.inspection import product_above
@@ -61,9 +61,11 @@ class Request:
             self._good = {x.digest: x.path for x in examples if x.label == "good"}
             self._is_classifier = bool(self._classes) and store.get("kind") == CLASSIFIER
 
-    def add_images(self, images: Images, label: str | None) -> None:
-        if not isinstance(label, str | None):
-            raise DynfewError(f"one label stands for all the images, and must be text: {label!r}")
+    def add_images(self, images: Images | tensors.InMemory, label: str | None) -> None:
+        if label is None and tensors.has_labels(images):
+            found = [inputs.in_memory(images)]
+            self.sources = inputs.spelt_alike(found, [*self._classes, *self._defects], self._layout)
+            return
         plain, merged = [], []
         for each in inputs.one_by_one(images):
             if label is None and merging.is_from_a_gallery(each):

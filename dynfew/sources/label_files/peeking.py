@@ -10,9 +10,9 @@ from dynfew.errors import DynfewError
 from dynfew.images.reading import SUFFIXES
 
 MAX_BYTES = 500_000_000
+RECORDS = re.compile(r"(?i)(\.(tf)?records?|\.tfrec|-\d{5}-of-\d{5})(\.gz)?$")
 _ANNOTATIONS_LISTS_AND_TABLES = re.compile(
-    r"(?i)\.((nd|geo)?jsonl?|xml|ya?ml|pbtxt|txt|lst|names|labels|[ct]sv|xlsx?|ods|parquet|mat"
-    r"|tfrecords?(-\d+-of-\d+)?)"
+    r"(?i)\.((nd|geo)?jsonl?|xml|ya?ml|pbtxt|txt|lst|names|labels|[ct]sv|xlsx?|ods|parquet|mat)"
 )
 _PAPERWORK = re.compile(
     r"(?i)(read_?me|licen[cs]e|copying|copyright|notice|citation|credit|attribution|author"
@@ -45,7 +45,7 @@ def may_hold_labels(files: Iterable[Path]) -> list[Path]:
     return [
         file
         for file in files
-        if _ANNOTATIONS_LISTS_AND_TABLES.fullmatch(file.suffix)
+        if (_ANNOTATIONS_LISTS_AND_TABLES.fullmatch(file.suffix) or RECORDS.search(file.name))
         and file.is_file()
         and not (_is_paperwork(file) or _is_sidecar(file) or _is_answers(file))
     ]

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from dynfew.errors import DynfewError
 from dynfew.sources.found import Found
-from dynfew.sources.label_files import coco, label_studio, voc, yolo
+from dynfew.sources.label_files import coco, label_studio, tfrecords, voc, yolo
 from dynfew.sources.label_files.annotations import Annotation, as_pairs
 from dynfew.sources.label_files.peeking import may_hold_labels
 from dynfew.sources.layout import COLUMN_FLAGS, Layout, chosen_split
 from dynfew.sources.walking import files_in
 
-_FORMATS = coco, label_studio, voc, yolo
+_FORMATS = coco, label_studio, tfrecords, voc, yolo
 NAMES = ", ".join(tool.NAME for tool in _FORMATS)
 
 
