@@ -168,7 +168,7 @@ def test_a_mistake_gets_one_message_and_changes_nothing(
     )
     messages = [line for line in done.err.splitlines() if not line.startswith("read class")]
     assert (done.status, done.out, len(messages)) == (1, "", 1)
-    assert done.err.startswith("error: ") and cause in done.err
+    assert messages[0].startswith("error: ") and cause in messages[0]
     assert not any(tmp_path.iterdir()) and enrolled.path.read_bytes() == before
 
 

@@ -308,6 +308,14 @@ def test_numpys_floats_are_taken_and_a_list_of_labels_is_refused(gallery):
         gallery.enroll(FRESH[:2], ["a", "b", "c"])
 
 
+def test_galleries_that_are_made_and_dropped_share_one_backbone(enrolled):
+    def embedder():
+        (gallery := Gallery(enrolled.path)).predict(FRESH[0])
+        return gallery._model.embedder(False)
+
+    assert embedder() is embedder()
+
+
 def test_the_kind_and_the_roles_are_stored(gallery):
     def stored():
         with transaction(gallery.path) as store:

@@ -1,11 +1,12 @@
 """`dynfew.Gallery`."""
 
 import contextlib
+import gc
 import os
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack, overload
+from typing import TYPE_CHECKING, ClassVar, Unpack, overload
 
 from dynfew.api.networks import PathLike
 from dynfew.api.piles import require_count
@@ -46,6 +47,9 @@ class Gallery:
     Wherever images are taken, give one or several of: a file, a folder, a label file, encoded
     bytes, an array [H, W, C] or a PIL image. `layout` says how to read the first three.
     """
+
+    # A program that makes a `Gallery` for each photo loads the backbone once.
+    _last_model: "ClassVar[Model | None]" = None
 
     def __init__(self, path: PathLike) -> None:
         self.path = local(path)
@@ -499,8 +503,12 @@ class Gallery:
 
         with self._loading:
             if self._loaded is None or self._loaded.revision != revision:
-                self._loaded = Predictor(self.path, self._model)
-                self._model = self._loaded.model
+                earlier = self._model or Gallery._last_model
+                self._loaded = Predictor(self.path, earlier)
+                self._model = Gallery._last_model = self._loaded.model
+                if earlier and earlier.fingerprint != self._model.fingerprint:
+                    del earlier
+                    gc.collect()  # A loaded backbone is large, and refers to itself.
             return self._loaded
 
 
