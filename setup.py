@@ -67,6 +67,7 @@ setup(
                 "pytest",
                 "pytest-xdist",
                 "ruff",
+                "websocket-client",  # The tests drive Firefox with it.
             ),
         ],
         "plots": ["matplotlib>=3.9"],

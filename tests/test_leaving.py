@@ -87,11 +87,12 @@ def test_the_table_is_stable_and_stays_text(varied, tmp_path, cli):
         ("a/0.png,a,ordinary", "a/0.png,a,defect"),
         ("ordinary,10,4,", "ordinary,12,4,"),
         ("a/0.png,a,ordinary,,,,", "a/0.png,a,ordinary,1,1,9,9"),
-        (",description\n", ",description\nsecret/new.png,a,,,,,,,,\n"),
-        (",description\n", ",description\n,a,,,,,,,,Typed\n"),
-        (",description\n", ",description,notes\n,a,,,,,,,,,Typed\n"),
+        (",check\n", ",check\nsecret/new.png,a,,,,,,,,,\n"),
+        (",check\n", ",check\n,a,,,,,,,,Typed,\n"),
+        (",check\n", ",check,notes\n,a,,,,,,,,,,Typed\n"),
+        ("a/1.png,c,", "a/1.png,a,"),
     ],
-    ids=["label", "role", "defect", "box", "new box", "row", "description", "column"],
+    ids=["label", "role", "defect", "box", "new box", "row", "description", "column", "back"],
 )
 def test_a_table_is_not_exported_over_the_users_edits(varied, tmp_path, old, new):
     table = varied.export(tmp_path / "t.csv", format="csv")
@@ -103,6 +104,13 @@ def test_a_table_is_not_exported_over_the_users_edits(varied, tmp_path, old, new
     with pytest.raises(DynfewError, match=r"may be an edit|column of yours"):
         varied.export(table, format="csv")
     assert table.read_text("utf-8") == edited
+
+
+def test_a_table_without_edits_is_replaced_after_any_change(varied, tmp_path):
+    table = varied.export(tmp_path / "t.csv", format="csv")
+    varied.relabel("a", "a b", [varied.examples("a")[0].id])
+    varied.remove("a")
+    assert ",a," not in varied.export(table, format="csv").read_text("utf-8")
 
 
 def test_no_edit_of_an_exported_table_is_passed_over(varied, tmp_path, caplog):

@@ -1,19 +1,25 @@
-"""The local page, over HTTP and in headless Chromium."""
+"""The local page, over HTTP and in headless Chromium. The keyboard's tests run in Firefox too."""
 
+import collections
 import contextlib
 import http.client
 import json
 import re
 import shutil
 import socket
+import threading
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import dynfew
+from dynfew.labelling.review.findings import Findings
 from dynfew.labelling.review.server import serving
 from dynfew.labelling.review.session import Session
+from tests import browsers
+from tests.browsers import press, settle, text, until
 from tests.conftest import CLASSES
 from tests.helpers import encode, picture, write_classes
 
@@ -21,12 +27,24 @@ HOSTILE = '<img src=x onerror="document.title=1">'
 expect.set_options(timeout=30_000)
 
 
+in_both_browsers = pytest.mark.parametrize("browser", ["chromium", "firefox"], indirect=True)
+
+
 @pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+def chromium():
+    with browsers.chromium() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="module")
+def firefox(tmp_path_factory):
+    with browsers.firefox(tmp_path_factory.mktemp("firefox")) as browser:
+        yield browser
+
+
+@pytest.fixture
+def browser(request):
+    return request.getfixturevalue(getattr(request, "param", "chromium"))
 
 
 @pytest.fixture(scope="module")
@@ -52,41 +70,6 @@ def opened(browser):
 
         yield open_page
     assert not errors
-
-
-def settle(page):
-    """Until the page is up to date, and takes another action."""
-    is_idle = "state.server && !held && !state.pending && !state.server.work"
-    is_current = "Object.values(state.server.is_current).every(Boolean)"
-    for _ in range(500):
-        if page.evaluate(
-            f"{is_idle} && {is_current} && performance.now() - state.actedAt > SETTLE_MS"
-        ):
-            return
-        page.wait_for_timeout(50)
-    pytest.fail(f"the page does not settle: {page.evaluate('[state.server, state.notice]')}")
-
-
-def press(page, key):
-    page.wait_for_function("() => !pressed || performance.now() - pressed.timeStamp > STUTTER_MS")
-    settle(page)
-    page.keyboard.press(key)
-    page.wait_for_timeout(250)
-    settle(page)
-
-
-def type_name(page, name, delay):
-    """The page times the gap after the first key itself, so a busy machine cannot stretch it."""
-    page.evaluate(
-        """async ([keys, delay]) => {
-          for (const key of keys) {
-            document.body.dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true }));
-            await new Promise((done) => setTimeout(done, delay));
-          }
-        }""",
-        [name[:2], delay],
-    )
-    page.keyboard.type(name[2:])
 
 
 def click(page, name):
@@ -140,17 +123,16 @@ def test_a_gallery_is_begun_by_keyboard_and_guesses_from_its_second_class(
     (tmp_path / "new.gallery").touch()
     page = opened(gallery := dynfew.Gallery(tmp_path / "new.gallery"), pile, backbone)
     page.fill("#names", f"{HOSTILE}\nsecond\nSecond")
-    assert page.get_by_role("checkbox").count() == 0  # This backbone has no text tower.
-    click(page, "Begin")
+    click(page, "Begin")  # This backbone has no text tower, so none is offered.
     expect(page.locator("#search-list button")).to_have_count(2)
     expect(page.locator("#question")).to_have_text("What is this?")
     size = page.locator(".tile").count() + 1
-    press(page, "a")
+    press(page, "Space")
     expect(page.locator("#question")).to_have_text(f"What are these {size}?")
-    press(page, "1")
+    press(page, "1", "Enter")
     assert gallery.classes() == {HOSTILE: size} and page.locator("#confirm").count() == 0
     assert (gallery.summary().kind, gallery.summary().backbone) == ("classifier", "conv4")
-    press(page, "2")
+    press(page, "2", "Enter")
     expect(page.locator("#guess")).to_be_visible()
     assert page.title() == "dynfew review"
 
@@ -161,12 +143,12 @@ def test_an_inspection_is_begun_and_its_defects_are_never_good(opened, tmp_path,
     click(page, "Inspect")
     click(page, "Begin")
     for _ in range(4):
-        press(page, "1")
+        press(page, "1", "Enter")
     assert gallery.summary().kind == "inspection"
     click(page, "Finish")
     click(page, re.compile("^good "))
     click(page, "Tick none")
-    press(page, "Enter")
+    click(page, "None is good")
     click(page, re.compile("^defective unsure"))
     press(page, "Enter")
     refused = gallery.defects()["defective"]
@@ -175,7 +157,7 @@ def test_an_inspection_is_begun_and_its_defects_are_never_good(opened, tmp_path,
         "#file", {"name": "a.png", "mimeType": "image/png", "buffer": encode(picture(7, 0))}
     )
     expect(page.locator("#verdict")).to_have_text("defective")
-    assert page.locator("#ask .badge.good").count() == 0
+    assert page.locator("#ask .badge").count() == 0
     page.fill("#teach", "dent")
     page.keyboard.press("Enter")
     click(page, "A kind of defect")
@@ -188,21 +170,18 @@ def test_an_inspection_is_begun_and_its_defects_are_never_good(opened, tmp_path,
 
 def test_the_key_undoes_only_what_this_page_did_and_the_photo_returns(opened, gallery, pile):
     page = opened(gallery, pile)
-    press(page, "u")
-    type_name(page, "usual", 40)
-    expect(page.locator("#search")).to_have_value("usual")
-    press(page, "Escape")
+    press(page, "Control+z")
     assert gallery.classes() == CLASSES
     first = page.locator("figure img").get_attribute("src")
-    press(page, "1")
+    press(page, "d", "Enter")
     assert total(gallery) == 36 and page.locator("figure img").get_attribute("src") != first
     for _ in range(2):
-        press(page, "u")
+        press(page, "Control+z")
     assert gallery.classes() == CLASSES and page.locator("figure img").get_attribute("src") == first
-    press(page, "r")
+    press(page, "Control+y")
     assert total(gallery) == 36
     gallery.relabel("d", "renamed")
-    press(page, "u")
+    press(page, "Control+z")
     expect(page.locator("#notice")).to_contain_text("changed elsewhere")
     click(page, "Undo")
     expect(page.locator("dialog")).to_contain_text("from 'd' to 'renamed'")
@@ -211,43 +190,132 @@ def test_the_key_undoes_only_what_this_page_did_and_the_photo_returns(opened, ga
     assert "d" in gallery.classes() and total(gallery) == 36
 
 
-def test_a_bouncing_key_labels_one_photo_and_number_keys_stay(opened, gallery, pile):
+@in_both_browsers
+def test_a_name_is_typed_at_any_speed_for_the_photo_on_show(opened, gallery, pile):
     page = opened(gallery, pile)
-    settle(page)
-    page.evaluate(
-        "for (const _ of [1, 2]) document.body.dispatchEvent("
-        "new KeyboardEvent('keydown', {key: '4', bubbles: true}))"
-    )
-    settle(page)
-    assert gallery.classes() == CLASSES | {"d": 7}
-    page.fill("#search", "0 comes first")
-    page.keyboard.press("Enter")
-    assert gallery.classes() == CLASSES | {"d": 7}
-    click(page, "Make the class")
-    press(page, "4")
-    assert gallery.classes() == CLASSES | {"d": 8, "0 comes first": 1}
-
-
-@pytest.mark.parametrize(
-    ("name", "typed", "is_asked"),
-    [
-        ("Lemon", "Lemno", True),
-        ("Lemon", "Lem", False),
-        ("Lemon", "lemon.", False),
-        ("Lemon tart", "lemon", True),
-    ],
-)
-def test_a_name_that_nearly_matches_makes_no_class(opened, gallery, pile, name, typed, is_asked):
-    gallery.relabel("d", name)
-    page = opened(gallery, pile)
-    settle(page)
-    page.fill("#search", typed)
-    page.keyboard.press("Enter")
-    if is_asked:
-        expect(page.locator("dialog h2")).to_have_text(f"Did you mean “{name}”?")
+    for name, delay in (("Avocado", 200), ("Spinach", 100), ("1a ü", 400), ("ruby", 0)):
+        settle(page)
+        shown = page.evaluate("state.current.name")
+        page.keyboard.type(name[:3], delay=delay)
+        page.keyboard.type(name[3:])
         press(page, "Enter")
+        assert text(page, "dialog h2") == "A new class?"
+        press(page, "Enter")
+        assert [x.path.rpartition("/")[2] for x in gallery.examples(name)] == [shown]
+    assert total(gallery) == 39 and page.evaluate("state.server.skipped") == []
+
+
+@in_both_browsers
+def test_enter_takes_only_the_marked_line_and_the_arrows_choose(opened, gallery, pile):
+    names = "Orange-Bell-Pepper", "café/10", "Granny-Smith", "Red-Bell-Pepper", "Grapefruit"
+    for old, new in zip(CLASSES, names, strict=True):
+        gallery.relabel(old, new)
+    settle(page := opened(gallery, pile))
+    for typed, marked, first_answer in (
+        ("Orange", "New class", "Make the class “Orange”"),
+        ("café/1", "New class", "Make the class “café/1”"),
+        ("grany", "Granny-Smith", "Use “Granny-Smith”"),
+        ("red bell", "Red-Bell-Pepper", "Use “Red-Bell-Pepper”"),
+        ("Grapefriut", "Grapefruit", "Use “Grapefruit”"),
+    ):
+        page.keyboard.type(typed)
+        assert marked in text(page, ".marked")
+        press(page, "Enter")
+        assert text(page, "dialog :focus") == first_answer
+        press(page, "Escape", "Escape")
+    page.keyboard.type("Grape")
+    press(page, "Enter")
+    assert text(page, ".marked") is None and total(gallery) == 35
+    press(page, "ArrowUp")
+    assert "New class" in text(page, ".marked")
+    press(page, "ArrowDown", "Enter")
+    page.keyboard.type("red bell pepper.")
+    page.click("h1")  # The field loses the focus, and the name still counts.
+    press(page, "Enter", "ArrowDown", "ArrowDown")
+    second = text(page, ".marked span")
+    assert [gallery.classes()[x] for x in names[3:]] == [7, 6]
+    before = gallery.classes()[second]
+    press(page, "Enter")
+    assert gallery.classes()[second] == before + 1 and len(gallery.classes()) == 5
+
+
+@in_both_browsers
+def test_a_number_is_whole_before_it_counts_and_stays_with_its_class(opened, gallery, pile):
+    settle(page := opened(gallery, pile))
+    page.keyboard.type("3")  # Beside the classes "2" and "10", this is a name.
+    assert "New class" in text(page, ".marked")
+    press(page, "Escape")
+    for old in ("2", "10"):
+        gallery.relabel(old, f"class {old}")
+    for kind, name in enumerate("fghijklmno", 20):
+        gallery.enroll(picture(kind, 0), name, fit=False)
     settle(page)
-    assert gallery.classes()[name] == 7 and len(gallery.classes()) == 5
+    label = page.evaluate("state.server.keys[14]")
+    gallery.enroll(picture(40, 0), "a first one", fit=False)
+    before = gallery.classes()
+    page.keyboard.type("15", delay=400)
+    press(page, "Enter")
+    assert gallery.classes() == before | {label: before[label] + 1}
+
+
+@in_both_browsers
+def test_a_skip_passes_its_group_and_undo_takes_back_each_step_in_turn(opened, gallery, pile):
+    page, groups = opened(gallery, pile), []
+    press(page, "d", "Enter")
+    for _ in range(2):
+        groups += [page.evaluate("[state.current, ...state.current.similar].map((x) => x.index)")]
+        press(page, "ArrowRight")
+    assert {*page.evaluate("state.server.skipped")} == {*groups[0], *groups[1]}
+    assert len({*groups[0], *groups[1]}) == len(groups[0] + groups[1]) > 2
+    for group in reversed(groups):
+        press(page, "Control+z")
+        assert (page.evaluate("state.current.index"), total(gallery)) == (group[0], 36)
+    press(page, "Control+z")
+    assert total(gallery) == 35
+
+
+@in_both_browsers
+def test_the_budgets_arrows_keep_every_press_and_letters_leave_it(opened, gallery, pile):
+    settle(page := opened(gallery, pile))
+    page.evaluate("document.getElementById('budget').focus()")
+    for _ in range(4):
+        page.keyboard.press("ArrowDown")
+    page.keyboard.type("elm")
+    settle(page)
+    assert (gallery.summary().max_error, page.evaluate("state.query")) == (0.03, "elm")
+
+
+@in_both_browsers
+def test_on_finish_a_name_is_for_the_ticked_and_the_rest_return_ticked(opened, gallery, pile):
+    settle(page := opened(gallery, pile))
+    page.evaluate("(showTab('finish'), showGrid(['d', 'sure']))")
+    press(page, "Space", "Enter")
+    assert total(gallery) == 35 and page.evaluate("state.server.undo") is None
+    page.click(".pick")
+    rest = page.evaluate("state.shown.slice(1).map((x) => x.index)")
+    page.keyboard.type("spring")
+    press(page, "Enter", "Enter")
+    assert gallery.classes() == CLASSES | {"spring": 1}
+    page.evaluate("showGrid(['d', 'sure'])")
+    settle(page)
+    assert {*rest} & {*page.evaluate("state.shown.map((x) => x.index)")}
+    assert text(page, '.pick[aria-pressed="false"]') is None
+    assert "not of" not in gallery.path.with_name("my.gallery-review").read_text()
+
+
+def test_an_answer_of_the_page_is_no_name_for_a_class(opened, gallery, pile):
+    settle(page := opened(gallery, pile))
+    page.keyboard.type("none of these")
+    press(page, "Enter")
+    assert (gallery.classes(), gallery.summary().strangers) == (CLASSES, 1)
+    click(page, "Classes")
+    page.keyboard.type("cafe")
+    expect(page.locator("#class-list button")).to_have_count(1)
+    press(page, "Enter")
+    click(page, "Rename")
+    page.keyboard.type("None of these")
+    press(page, "Enter")
+    assert "answer of its own" in text(page, "#notice") and gallery.classes() == CLASSES
 
 
 def test_a_move_takes_only_the_chosen_and_rename_merge_and_delete_have_their_own_controls(
@@ -280,14 +348,60 @@ def test_a_move_takes_only_the_chosen_and_rename_merge_and_delete_have_their_own
     assert gallery.classes() == {"10": 8, "2": 1, "café x": 20, "e": 6}
 
 
-def test_a_counter_example_moves_to_a_class(opened, gallery):
-    gallery.enroll(strangers=picture(4, 90))
-    click(page := opened(gallery), "None of these")
+def teach(page, image, *names):
+    """Gives the photo to each of these in turn."""
+    click(page, "Try a photo")
+    page.set_input_files("#file", {"name": "a.png", "mimeType": "image/png", "buffer": image})
+    for name in names:
+        expect(page.locator("#teach")).to_be_visible()
+        settle(page)
+        page.locator("#teach-list, #teach-aside").get_by_text(name, exact=True).first.click()
+        settle(page)
+
+
+def move_first(page, label, typed, *answers):
+    for name in ("Classes", re.compile(f"^{label} ")):
+        click(page, name)
+    settle(page)
     page.locator(".pick").first.click()
+    page.keyboard.type(typed)
+    press(page, "Enter")
+    for answer in answers:
+        click(page, answer)
     settle(page)
-    page.locator("#move-list button", has_text="e").last.click()
-    settle(page)
+
+
+def test_a_photo_moves_to_and_from_the_counter_examples(opened, gallery):
+    page, image = opened(gallery), encode(picture(4, 90))
+    teach(page, image, "e", "None of these")
+    assert (gallery.classes(), gallery.summary().strangers) == (CLASSES, 1)
+    teach(page, image, "d")
+    assert (gallery.classes(), gallery.summary().strangers) == (CLASSES | {"d": 7}, 0)
+    move_first(page, "d", "none of these")
+    assert (gallery.classes(), gallery.summary().strangers) == (CLASSES, 1)
+    move_first(page, "None of these", "e")
     assert (gallery.classes(), gallery.summary().strangers) == (CLASSES | {"e": 6}, 0)
+
+
+def test_a_part_moves_between_defects_and_products_and_one_product_stays(
+    opened, tmp_path, backbone
+):
+    gallery = dynfew.Gallery(tmp_path / "g")
+    gallery.enroll([picture(0, 200 + n) for n in range(4)], "good", backbone=backbone)
+    page, image = opened(gallery), encode(picture(0, 210))
+    teach(page, image, "Defective", "good")
+    assert (gallery.classes(), gallery.defects()) == ({"good": 5}, {})
+    teach(page, image, "Defective")
+    move_first(page, "good", "defective")
+    assert (gallery.classes(), gallery.defects()) == ({"good": 3}, {"defective": 2})
+    for name in ("Merge", re.compile("^defective defect")):
+        click(page, name)
+    press(page, "Enter")
+    assert "no good part left" in text(page, "#notice") and gallery.classes() == {"good": 3}
+    move_first(page, "good", "nut", "new product")
+    move_first(page, "defective", "bolt", "new product")
+    assert gallery.classes() == {"good": 2, "nut": 1, "bolt": 1}
+    assert (gallery.defects(), gallery.summary().kind) == ({"defective": 1}, "inspection")
 
 
 def test_a_suspect_that_is_marked_as_right_stays_so(opened, gallery):
@@ -356,12 +470,13 @@ def test_a_group_agrees_with_its_guess_and_a_photo_can_get_its_own_class(opened,
 def test_skipping_brings_more_photos_and_a_failed_backbone_is_named(
     opened, gallery, pile, tmp_path
 ):
-    page, seen = opened(gallery, pile), set()
-    for _ in range(18):
-        settle(page)
-        seen.add(page.locator("figure img").get_attribute("src"))
+    page, seen = opened(gallery, pile), []
+    while settle(page) or page.locator("#skip").count():
+        seen += page.evaluate("[state.current, ...state.current.similar].map((x) => x.index)")
         page.click("#skip")
-    assert len(seen) == 18
+    assert len(seen) == len({*seen}) > 100
+    click(page, "Show them again")
+    expect(page.locator("#skip")).to_be_visible()
     broken = opened(dynfew.Gallery(tmp_path / "other"), pile, str(tmp_path))
     expect(broken.locator("main")).to_contain_text("neither a KerasHub preset")
 
@@ -400,6 +515,7 @@ def test_the_layout_a_half_typed_name_and_the_scrolling_hold(opened, gallery, pi
     expect(page.locator("#search")).to_have_value("xx")
     expect(page.locator("#search")).to_be_focused()
     assert page.locator("#search-list").evaluate("(x) => x.scrollTop") == 200
+    assert page.locator("#search-list span").first.evaluate("(x) => x.scrollWidth <= x.clientWidth")
     for tab in ("label", "finish", "classes"):
         page.click(f"#tab-{tab}")
         assert page.evaluate("document.documentElement.scrollWidth") <= 380
@@ -414,28 +530,11 @@ def opened_grid(opened, gallery, pile):
     return page, page.evaluate("state.shown.slice(0, 2).map((x) => x.name)")
 
 
-def test_slow_typing_is_no_shortcut_and_on_finish_it_asks_for_a_class(opened, gallery, pile):
-    gallery.relabel("e", "spring")
-    settle(page := opened(gallery, pile))
-    shown = page.locator("#current").inner_text()
-    for name in ("spring", "umbrella", "10mm"):
-        type_name(page, name, 230)
-        expect(page.locator("#search")).to_have_value(name)
-        press(page, "Escape")
-    assert total(gallery) == 35 and page.locator("#current").inner_text() == shown
-    page, _ = opened_grid(opened, gallery, pile)
-    page.locator("#other").dblclick()
-    click(page, "Close")
-    page.keyboard.type("spring", delay=30)
-    press(page, "Enter")
-    assert gallery.classes()["d"] == 6 and gallery.classes()["spring"] > 10
-
-
 def test_click_outs_outlive_an_undo_a_renaming_and_the_saving(opened, gallery, pile, tmp_path):
     page, names = opened_grid(opened, gallery, pile)
     click(page, re.compile("^d sure"))
     accepting = page.locator("#accept").inner_text()
-    for key in ("Enter", "u"):
+    for key in ("Enter", "Control+z"):
         press(page, key)
     assert total(gallery) == 35 and page.locator("#accept").inner_text() == accepting
     press(page, "Enter")
@@ -451,7 +550,7 @@ def test_click_outs_outlive_an_undo_a_renaming_and_the_saving(opened, gallery, p
         click(page, "Close")
     assert len([*tmp_path.glob("my-labels*.csv")]) == 2
     assert not any((tmp_path / "my-sorted/dog" / name).exists() for name in names)
-    press(page, "u")
+    press(page, "Control+z")
     settle(again := opened(gallery, pile))
     assert page.evaluate("state.server.keys[3]") == again.evaluate("state.server.keys[3]") == "d"
 
@@ -463,22 +562,17 @@ def test_enter_twice_and_double_clicks_act_once(opened, gallery, pile):
     click(page, re.compile("^d sure"))
     expect(page.locator('.pick[aria-pressed="false"]')).to_have_count(3)
     page.keyboard.type("hello")
-    page.keyboard.type("\n" * 6, delay=100)
+    page.keyboard.type("\n" * 6)
     expect(page.locator("dialog h2")).to_have_text("A new class?")
     assert gallery.classes() == CLASSES
 
 
-def test_undo_takes_back_a_skip_and_a_grid_waits_for_the_undone_merge(opened, gallery, pile):
-    page = opened(gallery, pile)
-    press(page, "1")
-    shown = page.locator("figure img").get_attribute("src")
-    for key in "su":
-        press(page, key)
-    assert total(gallery) == 36 and page.locator("figure img").get_attribute("src") == shown
+def test_a_grid_waits_for_an_undone_merge(opened, gallery, pile):
+    settle(page := opened(gallery, pile))
     page.evaluate("move('d', { label: 'e' }, null)")
     click(page, "Finish")
     click(page, re.compile("^e sure"))
-    press(page, "u")
+    press(page, "Control+z")
     assert "d" in gallery.classes() and 0 < page.locator(".pick").count() <= 20
 
 
@@ -536,6 +630,95 @@ def test_the_work_ends_beside_a_bad_photo_and_names_what_it_leaves_out(
     expect(page.locator("#finish")).to_contain_text("Nothing is left to accept")
     click(page, "Table")
     expect(page.locator("dialog")).to_contain_text("leaves out 1 exact")
+
+
+def test_the_next_grid_says_that_it_is_checking_and_is_then_current(
+    opened, gallery, pile, monkeypatch
+):
+    page, _ = opened_grid(opened, gallery, pile)
+    settle(page)
+    original, release = Findings._refresh, threading.Event()
+    monkeypatch.setattr(Findings, "_refresh", lambda self: release.wait(60) and original(self))
+    page.keyboard.press("Enter")
+    until(page, "!state.pending && state.shown")
+    assert text(page, "#finish .wide .checking") and page.get_by_text("Folders").is_disabled()
+    stale = "[...state.shown.slice(1), { index: state.server.suggestions[0].index + 1000 }]"
+    page.evaluate(f"set({{ shown: {stale} }})")
+    release.set()
+    settle(page)
+    shown, current = page.evaluate(
+        "[state.shown, state.server.grid.photos].map((x) => x.map((y) => y.index).sort())"
+    )
+    assert shown == current and text(page, "#finish .checking") is None
+
+
+def test_the_folders_match_the_page_and_are_no_part_of_the_pile(opened, enrolled, tmp_path):
+    write_classes(tmp_path, dict.fromkeys(CLASSES, 6), first_variant=100)
+    for photo in (pile := dynfew.list_images(tmp_path)):
+        photo.with_suffix(".xmp").write_text(str(photo))
+    (tmp_path / "d/notes.txt").touch()
+    gallery = dynfew.Gallery(shutil.copy(enrolled.path, tmp_path / "my.gallery"))
+    click(page := opened(gallery, pile), "Bad photo")
+    for name in ("Finish", re.compile("^d sure")):
+        click(page, name)
+    settle(page)
+    page.locator(".pick").first.click()
+    press(page, "Enter")
+    grids = page.evaluate("state.server.piles")
+    click(page, "Folders")
+    expect(page.locator("dialog")).to_contain_text(re.compile("1 photo.s. that were set.*1 other"))
+    saved = [x for x in tmp_path.glob("my-sorted/**/*.png") if len(x.stem) > 2]
+    assert len(saved) == 29 and all(
+        x.read_bytes() == Path(x.with_suffix(".xmp").read_text()).read_bytes() for x in saved
+    )
+    above = {"sure": "", "unsure": "_unsure", "none": "_unknown"}
+    expected = collections.Counter({Path("d"): gallery.classes()["d"] - 6})
+    expected.update({Path(above[v], label): n for label, v, n in grids if v != "bad"})
+    found = collections.Counter(x.parent.relative_to(tmp_path / "my-sorted") for x in saved)
+    assert found == expected and "unsure" in [verdict for _, verdict, _ in grids]
+    settle(again := opened(gallery, dynfew.list_images(tmp_path)))
+    assert again.evaluate("state.server.photos") == 30
+
+
+def test_a_deleted_example_and_its_copy_stay_out_of_the_pile(opened, gallery, pile, tmp_path):
+    gallery.enroll(pile[0], "lone")
+    page = opened(gallery, [*pile[:5], shutil.copy(pile[0], tmp_path / "copy.png")])
+    for name in ("Classes", re.compile("^lone"), "100.png", "Delete"):
+        click(page, name)
+    press(page, "Enter")
+    assert gallery.classes() == CLASSES and page.evaluate("state.server.counts.bad") == 2
+
+
+def test_a_photo_that_has_moved_is_taught_and_a_folder_is_named(opened, gallery, tmp_path):
+    picture(4, 91).save(file := tmp_path / "a.png")
+    click(page := opened(gallery), "Try a photo")
+    page.set_input_files("#file", file)
+    expect(page.locator("#verdict")).to_have_text("e")
+    file.unlink()
+    click(page, "Yes, it is")
+    settle(page)
+    assert gallery.classes()["e"] == 6
+    dragging, data = page.context.new_cdp_session(page), {"items": [], "dragOperationsMask": 1}
+    for kind in ("dragEnter", "dragOver", "drop"):
+        event = {"type": kind, "x": 99, "y": 300, "data": data | {"files": [str(tmp_path)]}}
+        dragging.send("Input.dispatchDragEvent", event)
+    expect(page.locator("#notice")).to_contain_text("is a folder")
+    assert text(page, "#lost") is None
+
+
+def test_names_with_commas_outlast_a_restart(opened, tmp_path, pile, backbone):
+    def restarted():
+        settle(page := opened(dynfew.Gallery(tmp_path / "g"), pile[:5], backbone))
+        return page
+
+    (page := restarted()).fill("#names", "metal, glass; paper")
+    until(page, "state.server.classes.length === 3")
+    expect((page := restarted()).locator("#names")).to_have_value("metal\nglass\npaper")
+    for name in ("Inspect", "Begin"):
+        click(page, name)
+    settle(page)
+    expect((page := restarted()).locator("#search-list span")).to_have_count(3)
+    assert page.evaluate("state.server.is_inspection")
 
 
 def test_a_photo_of_the_pile_that_is_taught_keeps_its_path(gallery, pile):

@@ -27,6 +27,8 @@ from dynfew.gallery.store.records import (
     Summary,
 )
 from dynfew.gallery.store.tables import Ids, Store, transaction
+from dynfew.images import reading
+from dynfew.images.reading import ImageLike
 from dynfew.labelling.review.marks import Marks
 from dynfew.settings import DEFAULT_SHOTS, EXPORT_FORMATS
 from dynfew.sources import inputs, listing, tensors
@@ -317,6 +319,15 @@ class Gallery:
                 return sorted(x for x in everything if x.label not in (UNLABELLED, STRANGERS))
             return store.examples(_class_meant(store, label, strangers=strangers))
 
+    def example_of(self, image: ImageLike) -> Example | None:
+        """The example, defect or counter-example that has just these bytes, if there is one."""
+        digest = reading.digest(reading.encoded(image))
+        with transaction(self.path) as store:
+            found = (
+                x for x in store.all_examples() if x.digest == digest and x.label != UNLABELLED
+            )
+            return next((Example(*each[:4]) for each in found), None)
+
     def defects(self) -> dict[str, int]:
         """The number of examples of each known kind of defect."""
         with transaction(self.path) as store:
@@ -347,21 +358,23 @@ class Gallery:
     def relabel(
         self,
         label: str | None,
-        to: str,
+        to: str | None,
         ids: Ids | None = None,
         *,
         defects: bool = False,
+        inspection: bool = False,
         strangers: bool = False,
     ) -> int:
         """Moves the examples with these `ids`, or renames or merges the class. Returns how many.
 
-        With `defects`, `to` is a kind of defect. With `strangers` in place of a label, the examples
-        are counter-examples.
+        With `defects`, `to` is a kind of defect, and with `inspection` a product. If it is None,
+        the examples become counter-examples. With `strangers` in place of a label, they were.
         """
         from dynfew.gallery.enrolment.relabelling import relabel
 
         with transaction(self.path, write=True) as store:
-            return relabel(store, _class_meant(store, label, strangers=strangers), to, ids, defects)
+            old = _class_meant(store, label, strangers=strangers)
+            return relabel(store, old, to, ids, defects, inspection)
 
     def remove(
         self,

@@ -1,6 +1,8 @@
 """Labels and paths come from users, and stay text in a terminal and in a spreadsheet."""
 
+import hashlib
 import re
+from collections.abc import Iterable
 
 _RISKY = r"[\t\r\n]|\s*[=+\-@]"
 
@@ -15,6 +17,12 @@ def as_cell(value: object) -> object:
     if not isinstance(value, str):
         return value
     return printable(f"'{value}" if re.match(f"'*({_RISKY})", value) else value)
+
+
+def checksum(cells: Iterable[object]) -> str:
+    """Shows later whether a row was edited. Its letter keeps a spreadsheet from seeing a number."""
+    texts = ["" if cell is None else str(cell) for cell in cells]
+    return f"x{hashlib.sha256(ascii(texts).encode()).hexdigest()[:19]}"
 
 
 def from_cell(cell: str) -> str:

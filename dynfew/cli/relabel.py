@@ -17,6 +17,7 @@ def define(values: flags.FlagValues) -> None:
     flags.DEFINE_bool("strangers", False, "They are counter-examples.", values)
     flags.DEFINE_string("to", None, "The class to move them to.", values)
     flags.DEFINE_bool("defects", False, "In an inspection: --to is a kind of defect.", values)
+    flags.DEFINE_bool("inspection", False, "In an inspection: --to is a product.", values)
 
 
 def run(values: flags.FlagValues, ids: list[str]) -> None:
@@ -25,6 +26,7 @@ def run(values: flags.FlagValues, ids: list[str]) -> None:
         values.to,
         options.ids_of(ids),
         defects=values.defects,
+        inspection=values.inspection,
         strangers=values.strangers,
     )
     print(f"{moved} relabelled")

@@ -3,19 +3,18 @@
 import csv
 import io
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from dynfew.base import disk
-from dynfew.base.escaping import as_cell, from_cell
+from dynfew.base.escaping import as_cell, checksum, from_cell
 from dynfew.errors import DynfewError, log, some
 from dynfew.gallery.contents import stored_model
-from dynfew.gallery.store import history
 from dynfew.gallery.store.handing_on import write_private_copy
 from dynfew.gallery.store.records import STRANGERS, UNLABELLED, StoredExample
 from dynfew.gallery.store.tables import Store, transaction
 from dynfew.images import decoding, reading
-from dynfew.labelling.copying import Copier
+from dynfew.labelling.companions import Companions
 from dynfew.sources.folders import DEFECTS_FOLDER, UNKNOWN_FOLDER
 from dynfew.sources.label_files.exported import (
     COLUMNS,
@@ -25,6 +24,8 @@ from dynfew.sources.label_files.exported import (
     is_same_box,
 )
 from dynfew.sources.labels import folder_names
+
+_WRITTEN = [*COLUMNS, "check"]
 
 
 def export_examples(gallery: Path, output: Path, format: str) -> Path:
@@ -85,9 +86,9 @@ def write_table(gallery: Path, output: Path) -> Path:
     ]
     for label in described.keys() - {example.label for example in examples}:
         rows.append(["", label, roles[label], *[""] * 6, described[label]])
-    table = csv.writer(text := io.StringIO(), lineterminator="\n")
-    table.writerows(
-        [COLUMNS, *(map(as_cell, r) for r in sorted(rows, key=lambda r: (r[2], r[1], r)))]
+    rows.sort(key=lambda row: (row[2], row[1], row))
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(
+        [_WRITTEN, *([*map(as_cell, row), checksum(map(_as_read, row))] for row in rows)]
     )
     with disk.replacing(output) as file:
         file.write(text.getvalue().encode("utf-8-sig"))  # Excel needs that mark to read UTF-8.
@@ -95,29 +96,26 @@ def write_table(gallery: Path, output: Path) -> Path:
 
 
 def _require_no_edits(table: Path, store: Store, examples: Sequence[StoredExample]) -> None:
-    """What the gallery never said, the user has typed, and a new table would lose it."""
-    labels = {digest: _as_read(own) for digest, own in history.labels_ever(store).items()}
-    classes, descriptions = _as_read(store.counts()), _as_read(history.descriptions_ever(store))
-    [strangers], folder = _as_read([STRANGERS]), table.parent.resolve()
-    paths, boxes = {x.path for x in examples}, history.boxes_ever(store)
+    """A row may go if it is as dynfew wrote it, or says nothing that the gallery lacks."""
+    now = {example.digest: example for example in examples}
+    descriptions = {"", *map(_as_read, store.descriptions().values())}
+    defects, paths = {*map(_as_read, store.defects())}, {example.path for example in examples}
 
     def is_edited(line: int, row: dict[str, str]) -> bool:
-        if added := [name for name, cell in row.items() if cell and name not in COLUMNS]:
+        if added := [name for name, cell in row.items() if cell and name not in _WRITTEN]:
             raise DynfewError(f"{table} has a column of yours ({added[0]}): choose another name")
-        digest, description, box = row["digest"], row["description"], box_in(line, row)
-        label = strangers if row["role"] == "strangers" else row["label"]
-        if (
-            description
-            and description not in descriptions
-            and (digest in labels or label in classes)
-        ):
+        if row.get("check") == checksum(row[name] for name in COLUMNS):
+            return False
+        if row["description"] not in descriptions:
             return True
-        if not digest:
-            return bool(row["path"]) and os.path.normpath(folder / row["path"]) not in paths
-        return digest in labels and (
-            label not in labels[digest]
-            or (row["role"] == "defect" and label in classes)
-            or (box is not None and not any(is_same_box(box, own) for own in boxes[digest]))
+        if not (example := now.get(row["digest"])):
+            path = os.path.normpath(table.parent.resolve() / row["path"])
+            return bool(row["path"] or row["digest"]) and path not in paths
+        label, box = STRANGERS if row["role"] == "strangers" else row["label"], box_in(line, row)
+        return (
+            label not in (example.label, _as_read(example.label))
+            or (row["role"] == "defect" and label not in defects)
+            or (box is not None and not is_same_box(box, example.box))
         )
 
     try:
@@ -131,9 +129,9 @@ def _require_no_edits(table: Path, store: Store, examples: Sequence[StoredExampl
         )
 
 
-def _as_read(texts: Iterable[str]) -> set[str]:
+def _as_read(text: str) -> str:
     """A table spells control codes out."""
-    return {from_cell(str(as_cell(text)).strip()) for text in texts}
+    return from_cell(str(as_cell(text)).strip())
 
 
 def write_folders(gallery: Path, output: Path) -> Path:
@@ -143,14 +141,14 @@ def write_folders(gallery: Path, output: Path) -> Path:
         raise DynfewError(f"{output} is not empty: choose another folder")
     with transaction(gallery) as store:
         examples, roles = store.all_examples(), store.roles()
-    folders, copier = folder_names(roles.keys() - {STRANGERS, UNLABELLED}), Copier()
+    folders, companions = folder_names(roles.keys() - {STRANGERS, UNLABELLED}), Companions()
     for example in sorted(examples):
         if example.label != UNLABELLED:
             folder = output / folders.get(example.label, UNKNOWN_FOLDER)
             if roles[example.label] == "defect":
                 folder = output / DEFECTS_FOLDER / folders[example.label]
             data, name, original = _file_of(gallery, example)
-            copier.put(data, folder / name, original)
+            companions.copy(data, folder / name, original)
     return output
 
 

@@ -15,7 +15,6 @@ from dynfew.gallery.answers import Prediction
 from dynfew.images import reading
 from dynfew.images.reading import File, ImageLike, Region
 from dynfew.labelling.companions import Companions
-from dynfew.labelling.copying import Copier
 from dynfew.sources.folders import DEFECTS_FOLDER, UNKNOWN_FOLDER, UNSURE_FOLDER
 from dynfew.sources.labels import folder_names
 from dynfew.sources.walking import files_in
@@ -47,7 +46,7 @@ def folder_for(answer: Prediction, names: dict[str, str], min_probability: float
 class Sorter:
     def __init__(self, output: Path, labels: Sequence[str], min_probability: float | None) -> None:
         self._output, self._names, self._least = output, folder_names(labels), min_probability
-        self._copier, self._companions = Copier(), Companions()
+        self._companions = Companions()
         self._handled: set[Path] = set()
         self._stayed: list[str] = []
         self._earlier: dict[str, list[Path]] = {}  # the files in class folders, by `_unnumbered`
@@ -66,20 +65,26 @@ class Sorter:
             self._handled.add(Path(file))
             if answer.error:
                 log.error(f"cannot read {answer.path}: {answer.error}")
-                continue
-            folder = folder_for(answer, self._names, self._least)
-            try:
-                counts[self._copy(file, folder)] += 1
-            except (OSError, reading.UnreadableImageError) as error:
-                if getattr(error, "errno", None) in (errno.ENOSPC, errno.EROFS):
-                    raise  # Every other file would fail too.
-                log.error(f"cannot copy {answer.path} into {folder}: {error}")
+            elif folder := self.copy(file, folder_for(answer, self._names, self._least)):
+                counts[folder] += 1
+        if [*counts] == [UNSURE_FOLDER]:
+            log.info("no photo is sure: --min_probability=0 sorts each by its best class")
         if self._stayed:
             log.warning(
                 f"{len(self._stayed)} photo(s) are in another class's folder already, and stay "
                 f"there: {some(self._stayed, 3)}"
             )
         return dict(sorted(counts.items()))
+
+    def copy(self, file: File, folder: str) -> str | None:
+        """Gives the copy's folder, or None if it has failed."""
+        try:
+            return self._copy(file, folder)
+        except (OSError, reading.UnreadableImageError) as error:
+            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EROFS):
+                raise  # Every other file would fail too.
+            log.error(f"cannot copy {file} into {folder}: {error}")
+        return None
 
     def count_left(self, folders: Iterable[Path]) -> None:
         """Says what these folders hold that was not copied."""
@@ -89,7 +94,7 @@ class Sorter:
             log.warning(f"{len(left)} other file(s) were not copied: {some(left, 3)}")
 
     def _copy(self, file: File, folder: str) -> str:
-        """Gives the copy's folder. One that the user has moved to a class is not made again."""
+        """A copy that the user has moved to a class is not made again."""
         source, data, name = Path(file), reading.encoded(file), Path(file).name
         if isinstance(file, Region):
             reading.decode(data).save(buffer := io.BytesIO(), "PNG")
@@ -98,11 +103,8 @@ class Sorter:
         if copies and self._output / folder not in [copy.parent for copy in copies]:
             self._stayed.append(str(copies[0]))
             return copies[0].parent.relative_to(self._output).as_posix()
-        own = {} if isinstance(file, Region) else self._companions.family(source)
-        copy = self._copier.put(
-            data, self._output / folder / name, source, lambda x: self._companions.suits(x, own)
-        )
-        self._handled.update(self._companions.take_along(source, own, copy))
+        photo = None if isinstance(file, Region) else source
+        self._handled.update(self._companions.copy(data, self._output / folder / name, photo))
         return folder
 
     def _earlier_by_digest(self, name: str) -> dict[str, list[Path]]:

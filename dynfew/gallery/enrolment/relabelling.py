@@ -1,6 +1,6 @@
 """Moves examples to another class, and renames or merges classes."""
 
-from dynfew.errors import log
+from dynfew.errors import DynfewError, log
 from dynfew.gallery.enrolment.kind import Standing, kind_after
 from dynfew.gallery.store.changes import recording
 from dynfew.gallery.store.records import INSPECTION, STRANGERS
@@ -8,18 +8,26 @@ from dynfew.gallery.store.tables import Ids, Store, chosen
 from dynfew.sources.labels import as_label
 
 
-def relabel(store: Store, old: str, to: str, ids: Ids | None, to_defect: bool) -> int:
-    """Returns how many examples moved. A new class has the old one's role, unless `to_defect`."""
+def relabel(
+    store: Store, old: str, to: str | None, ids: Ids | None, to_defect: bool, to_product: bool
+) -> int:
+    """Returns how many examples moved. With `to` None they become counter-examples.
+
+    A new class has the old one's role, unless a flag gives it another.
+    """
     known, roles = store.counts() | store.defects(), store.roles()
-    new = as_label(to, known.keys() - {old})
+    if to_product and (to_defect or store.get("kind") != INSPECTION):
+        raise DynfewError("--inspection names a product: it needs an inspection, and no --defects")
+    new = STRANGERS if to is None else as_label(to, known.keys() - {old})
     moved = chosen(old, [example.id for example in store.examples(old)], ids)
     if old == new:
         return 0
-    to_defect = to_defect or roles.get(new, roles[old]) == "defect"
-    keeps_role = old != STRANGERS and to_defect == (roles[old] == "defect")
+    was_defect = roles.get(new, roles[old]) == "defect" and not to_product
+    to_defect = (to_defect or was_defect) and new != STRANGERS
+    keeps_role = STRANGERS not in (old, new) and to_defect == (roles[old] == "defect")
     is_rename = ids is None and new not in known and keeps_role
     # A renamed product is a product still, and needs no flag.
-    stays = store.get("kind") == INSPECTION if is_rename else None
+    stays = store.get("kind") == INSPECTION if is_rename or to_product else None
     kind_after(Standing.of(store), {new: "defect" if to_defect else None}, stays)
     description = store.descriptions().get(old)
     with recording(store, "relabel") as change:
@@ -34,6 +42,9 @@ def relabel(store: Store, old: str, to: str, ids: Ids | None, to_defect: bool) -
                 change.describe(old, None)
                 if description not in (None, old):
                     log.warning(f"{new!r} does not take over the description of {old!r}")
+        if not store.counts():
+            what = "good part" if store.get("kind") == INSPECTION else "class"
+            raise DynfewError(f"nothing was changed: the gallery would have no {what} left")
     if store.get("names") and store.texts().get(new) not in {
         None,
         *store.text_vectors(store.network().backbone),

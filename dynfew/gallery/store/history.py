@@ -16,7 +16,6 @@ from dynfew.gallery.store.changes import recording, settle
 from dynfew.gallery.store.database import dropped_file
 from dynfew.gallery.store.records import PILE, Change, spoken
 from dynfew.gallery.store.tables import Store, now, public_state, to_the_second
-from dynfew.images.reading import Box
 
 KindOnReturn = Callable[[Store, dict[str, str | None]], str]
 _EDITS = {
@@ -32,36 +31,6 @@ def changes(store: Store, last: int | None = None) -> list[Change]:
     if found:  # A removal or an `undo` past one may have changed what the last one led to.
         found[-1] = dataclasses.replace(found[-1], state=public_state(store.answering_state()))
     return found
-
-
-def labels_ever(store: Store) -> dict[str, set[str]]:
-    """By digest, the labels that each example has or had, as far as the history goes."""
-    query = """WITH places (example, class) AS (
-            SELECT id, class FROM examples UNION SELECT example, old_class FROM moves
-            UNION SELECT example, new_class FROM moves
-        ), names (class, label) AS (
-            SELECT id, label FROM classes UNION SELECT class, old FROM edits WHERE field = 'label'
-            UNION SELECT class, new FROM edits WHERE field = 'label'
-        )
-        SELECT digest, label FROM places JOIN names USING (class) JOIN examples ON id = example"""
-    found: dict[str, set[str]] = {}
-    for digest, label in store.run(query):
-        found.setdefault(digest, set()).add(label)
-    return found
-
-
-def boxes_ever(store: Store) -> dict[str, list[Box | None]]:
-    """By digest, as for labels."""
-    found = {example.digest: [example.box] for example in store.all_examples()}
-    query = "SELECT digest, old, new FROM relocations JOIN examples ON id = example"
-    for digest, *places in store.run(query):
-        found[digest] += [json.loads(place)[1] for place in places]
-    return found
-
-
-def descriptions_ever(store: Store) -> set[str]:
-    edits = store.run("SELECT old, new FROM edits WHERE field = 'description'")
-    return {*store.descriptions().values(), *(text for edit in edits for text in edit if text)}
 
 
 def undo(store: Store, force: bool) -> Change:

@@ -9,12 +9,14 @@ from dynfew.errors import DynfewError
 
 _VERSION = 1
 BAD, RIGHT, NOT, PLANNED = "bad photo", "rightly labelled", "not of the class", "planned class"
-# One of those four, a photo's path and box or an example's id, and a label if it is about one.
+BEGUN = "begun as"
+# One of those five, a photo's path and box or an example's id or a gallery's kind, and a label if
+# it is about one.
 Mark = tuple[str, str, str]
 
 
 class Marks:
-    """`keys` are the classes in the order of their number keys. A free key has an empty text."""
+    """`keys` are the classes in the order of their numbers. A free number has an empty text."""
 
     def __init__(self, gallery: Path, classes: Collection[str]) -> None:
         self._path = gallery.with_name(f"{gallery.name}-review")
@@ -41,6 +43,10 @@ class Marks:
     def planned(self) -> list[str]:
         """Classes that the user has named, whether or not they have a photo yet."""
         return sorted(label for kind, _, label in self.all if kind == PLANNED)
+
+    def kind(self) -> str | None:
+        """The one that the user has chosen for a gallery that is still to be made."""
+        return next((kind for what, kind, _ in self.all if what == BEGUN), None)
 
     def give_keys(self, labels: Collection[str]) -> None:
         for label in (each for each in labels if each not in self.keys):

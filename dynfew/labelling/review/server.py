@@ -15,6 +15,7 @@ from werkzeug.serving import make_server
 
 import dynfew
 from dynfew.base.storage import python_parser
+from dynfew.labelling.review import saving
 from dynfew.labelling.review.findings import Json
 from dynfew.labelling.review.session import Session, Step
 from dynfew.labelling.review.state import Looking, State
@@ -22,7 +23,7 @@ from dynfew.labelling.review.state import Looking, State
 _HOST = "127.0.0.1"
 _MOST_UPLOAD_BYTES = 100_000_000
 _SMALL, _LARGE, _HUGE = 192, 512, 1200
-_ROLES = "class", "product", "ordinary", "defect", "stranger", "bad", "back"
+_ROLES = "class", "defect", "stranger", "bad", "back"
 _OLD_ADDRESS = "This address is from an earlier run. Open the one that `dynfew review` printed."
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; img-src 'self' data:; script-src 'self'; "
@@ -41,7 +42,9 @@ def serving(
     logging.getLogger("werkzeug").setLevel(logging.ERROR)  # Its log would hold the token.
     with (
         socket.create_server((_HOST, port)) as listener,
-        contextlib.closing(Session(gallery, photos, backbone)) as session,
+        contextlib.closing(
+            Session(gallery, saving.without_saved(gallery.path, photos), backbone)
+        ) as session,
     ):
         port, token = listener.getsockname()[1], secrets.token_urlsafe(24)
         with python_parser:
@@ -111,7 +114,12 @@ def _app(session: Session, port: int, token: str) -> flask.Flask:
 
     def with_photos(step: Step) -> Json:
         shown = {x: [*map(state_for.photo, getattr(step, x))] for x in ("photos", "others")}
-        return {"description": step.description, "grid": step.grid, **shown}
+        return {
+            "description": step.description,
+            "grid": step.grid,
+            "is_skip": bool(step.skipped),
+            **shown,
+        }
 
     def role() -> str:
         return found if (found := _field("role", str)) in _ROLES else flask.abort(400)
@@ -144,12 +152,10 @@ def _app(session: Session, port: int, token: str) -> flask.Flask:
         "delete": lambda: session.delete(_field("label", str | None), _listed("ids", int)),
         "confirm": lambda: session.confirm(_page(), _field("example", int), _field("label", str)),
         "budget": lambda: session.set_budget(_page(), _field("max_error", float | int)),
-        "skip": lambda: session.skip(photos("photos")),
+        "skip": lambda: session.skip(_page(), photos("photos")),
         "undo": lambda: with_photos(session.undo(_page(), _field("older", int | None))),
         "redo": lambda: with_photos(session.redo(_page())),
-        "save": lambda: session.save(
-            _field("format", str), state_for.unlabelled(), photos("out"), state_for.copies()
-        ),
+        "save": lambda: saving.save(state_for, _field("format", str), {*photos("out")}),
     }
     for name, action in actions.items():
         app.add_url_rule(f"/{name}", name, action, methods=["POST"])

@@ -2,7 +2,7 @@
 
 import collections
 import contextlib
-import itertools
+import functools
 import logging
 import os
 import random
@@ -13,14 +13,9 @@ from typing import Any, NamedTuple
 
 import dynfew
 from dynfew.labelling.review.findings import Findings, Json
-from dynfew.labelling.review.marks import BAD, NOT, PLANNED, RIGHT, Mark, Marks
+from dynfew.labelling.review.marks import BAD, BEGUN, NOT, PLANNED, RIGHT, Mark, Marks
 
-_SAVED = {
-    "csv": ("-labels", ".csv"),
-    "folders": ("-sorted", ""),
-    "saved_model": ("-export", ""),
-    "litert": ("", ".tflite"),
-}
+_ANSWERS = "none of these", "bad photo"  # that the page offers beside the classes
 
 
 class Step(NamedTuple):
@@ -33,6 +28,7 @@ class Step(NamedTuple):
     photos: Sequence[int] = ()
     others: Sequence[int] = ()  # that were clicked out
     grid: Sequence[str] | None = None
+    skipped: Set[int] = frozenset()
     change: int | None = None  # in the gallery's history
 
 
@@ -51,8 +47,8 @@ class Session:
         # Folders are often in order of class or time, and the first step should see all kinds.
         self.photos = random.Random(0).sample(photos, len(photos))
         self.places = [place(os.path.abspath(x), getattr(x, "box", None)) for x in self.photos]
-        self.inspection: bool | None = None  # as the user has chosen
-        self._skipped: frozenset[int] = frozenset()
+        self.skipped: frozenset[int] = frozenset()
+        self.is_reading_names = False
         self.done, self.undone = (collections.defaultdict[str, list[Step]](list) for _ in range(2))
         self._lock = threading.Lock()
         self.findings = Findings(gallery, self.photos, backbone)
@@ -62,17 +58,22 @@ class Session:
         self.findings.close()
 
     def start(self, page: str, inspection: bool | None, names: list[str], read_names: bool) -> Json:
-        """With `inspection` None, the page asks again."""
-        if names and read_names and not inspection:
+        """With `inspection` None, it only keeps the names, and the page asks again."""
+        self._plan(names, None)
+        if names and read_names:
             with self._step(page, Step(f"named {len(names)} classes")):
                 self._enroll(description={name: name for name in names})
-        else:
-            with self._writing():
-                self.marks.keys = [*dict.fromkeys(names)]
-                others = frozenset(mark for mark in self.marks.all if mark[0] != PLANNED)
-                self.marks.keep(others | {(PLANNED, "", name) for name in names}, self._classes())
-        self.inspection = inspection
+        self._plan(names, inspection)
         return {}
+
+    def _plan(self, names: list[str], inspection: bool | None) -> None:
+        self._require_names(*names)
+        kinds = [] if inspection is None else ["inspection" if inspection else "classifier"]
+        with self._writing():
+            self.marks.keys = [*dict.fromkeys(names)]
+            marks = {mark for mark in self.marks.all if mark[0] not in (PLANNED, BEGUN)}
+            marks |= {(PLANNED, "", name) for name in names} | {(BEGUN, x, "") for x in kinds}
+            self.marks.keep(frozenset(marks), self._classes())
 
     def label(
         self,
@@ -96,36 +97,42 @@ class Session:
 
     def teach(self, page: str, image: bytes, label: str, role: str) -> Json:
         """A photo of the pile keeps its path. One that is in another class moves."""
-        alike = (x for x in self.photos if _size_of(x) == len(image))
-        file = next((x for x in alike if Path(x).read_bytes() == image), image)
+        file = next((self.photos[index] for index in self._copies_of(image)), image)
         with self._step(page, Step(f"1 as {label or 'none of these'}")):
-            done = self._teach([file], label, role)
-            if done["trouble"] and role not in ("stranger", "defect"):
-                done = self._teach([image], label, role, sync=True)
-            return done
+            if not (example := self.gallery.example_of(image)):
+                return self._teach([file], label, role)
+            is_named = example.label in self._classes() | self.gallery.defects()
+            self._relabel(example.label if is_named else "", label, [example.id], role)
+            return {"trouble": []}
 
     def move(self, page: str, label: str, to: str, ids: list[int] | None, role: str) -> Json:
         """Without `ids`, it renames or merges the class, whose marks and key go along.
 
-        An empty `label` stands for the counter-examples.
+        An empty label stands for the counter-examples.
         """
-        step = Step(f"moved {len(ids) if ids else label} to {to}")
+        step = Step(f"moved {len(ids) if ids else label} to {to or _ANSWERS[0]}")
         if ids is None:
             own = {mark for mark in self.marks.all if mark[2] == label}
             step = Step(step.description, {(a, b, to) for a, b, _ in own}, own, (label, to))
         with self._step(page, step):
             if label in self.marks.planned() and label not in self._classes():
+                self._require_names(to)
                 return {"moved": 0}
-            roles = {"defects": role == "defect", "strangers": not label}
-            return {"moved": self.gallery.relabel(label or None, to, ids, **roles)}
+            return {"moved": self._relabel(label, to, ids, role)}
 
     def delete(self, label: str | None, ids: list[int]) -> Json:
-        """With no label, of the counter-examples. Nothing from before it can be undone by a key."""
+        """With no label, of the counter-examples. Nothing from before it can be undone by a key.
+
+        Their photos in the pile are set aside, or the page would offer them again.
+        """
         with self._writing():
+            examples = self.gallery.examples(label, strangers=label is None)
+            gone = {self.places[x] for each in examples if each.id in ids for x in self._of(each)}
             count = self.gallery.remove(label, ids, strangers=label is None)
+            self._change_marks({(BAD, where, "") for where in gone}, set())
             self.done.clear()
             self.undone.clear()
-        self.findings.renew()
+        self._renew()
         return {"deleted": count}
 
     def confirm(self, page: str, example: int, label: str) -> Json:
@@ -137,10 +144,10 @@ class Session:
             self.gallery.enroll(max_error=max_error, fit=False)
         return {}
 
-    def skip(self, photos: list[int]) -> Json:
-        """These take the place of those that were skipped before."""
-        self._skipped = frozenset(photos)
-        self._renew()
+    def skip(self, page: str, photos: list[int]) -> Json:
+        """With no photos, all that were skipped are suggested again."""
+        with self._step(page, Step(f"skipped {len(photos)}", photos=photos, skipped={*photos})):
+            self.skipped = self.skipped if photos else frozenset()
         return {}
 
     def bad(self) -> list[int]:
@@ -159,6 +166,7 @@ class Session:
                         "nothing was undone: the gallery was changed elsewhere since"
                     )
                 self.gallery.undo()
+            self.skipped = self.skipped.difference(step.skipped)
             self.marks.pass_key(*step.renamed[::-1])
             self._change_marks(step.removed, step.added)
             self.undone[page].append(self.done[page].pop() if older is None else step)
@@ -181,51 +189,64 @@ class Session:
         self._renew()
         return step
 
-    def save(self, format: str, unlabelled: Sequence[int], out: Sequence[int], copies: int) -> Json:
-        """Beside the gallery. The folders also get the `unlabelled` photos, by their verdicts.
+    def _of(self, example: Any) -> list[int]:
+        """The pile's photos that this example is."""
+        own = {place(example.path, example.box), place(example.path, None)}
+        is_whole = example.path and not example.box and os.path.isfile(example.path)
+        copies = self._copies_of(Path(example.path).read_bytes()) if is_whole else []
+        return copies + [index for index, where in enumerate(self.places) if where in own]
 
-        Those that are clicked `out` are unsure. The `copies` of examples are in no output.
-        """
-        ending, suffix = _SAVED.get(format, ("", ""))
-        name = self.gallery.path.stem + ending
-        numbers = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
-        outputs = (self.gallery.path.with_name(f"{name}{each}{suffix}") for each in numbers)
-        # A SavedModel's folder takes a new version.
-        output = next(x for x in outputs if format == "saved_model" or not x.exists()).absolute()
-        written, note = self.gallery.export(output, format=format), ""
-        if unlabelled and format == "csv":
-            note = f". It lacks the {len(unlabelled)} photo(s) that you have not accepted yet."
-        elif unlabelled and format == "folders":
-            clicked_out = {where for kind, where, _ in self.marks.all if kind == NOT}
-            clicked_out |= {self.places[index] for index in out}
-            for folder, is_out in ((output, False), (output / "_unsure", True)):
-                if some := [x for x in unlabelled if (self.places[x] in clicked_out) == is_out]:
-                    self.gallery.sort([self.photos[index] for index in some], folder)
-            note = (
-                f". {len(unlabelled)} photo(s) that you have not accepted went by their verdicts."
-            )
-        if copies and format in ("csv", "folders"):
-            note = f"{note or '.'} It leaves out {copies} exact copies of labelled photos."
-        return {"path": str(written), "note": note}
+    def _copies_of(self, image: bytes) -> list[int]:
+        alike = (index for index, size in enumerate(self._sizes) if size == len(image))
+        files = ((index, Path(self.photos[index])) for index in alike)
+        return [index for index, file in files if file.is_file() and file.read_bytes() == image]
+
+    @functools.cached_property
+    def _sizes(self) -> list[int | None]:
+        """In bytes, of the photos that are whole files."""
+        is_whole = (not getattr(x, "box", None) and os.path.isfile(x) for x in self.photos)
+        return [
+            os.path.getsize(x) if y else None for x, y in zip(self.photos, is_whole, strict=True)
+        ]
+
+    def _require_names(self, *labels: str) -> None:
+        for label in {*labels} - {*self._classes()}:
+            if " ".join(label.lower().split()) in _ANSWERS:
+                raise dynfew.DynfewError(f"{label!r} is an answer of its own: choose another name")
 
     def _classes(self) -> dict[str, int]:
         return self.gallery.classes() if self.gallery.revision() else {}
 
-    def _teach(self, images: list[Any], label: str, role: str, sync: bool = False) -> Json:
+    def _relabel(self, label: str, to: str, ids: list[int] | None, role: str) -> int:
+        self._require_names(to)
+        is_defect, is_product = role == "defect", role != "defect" and self.is_inspection()
+        return self.gallery.relabel(
+            label or None,
+            to or None,
+            ids,
+            defects=is_defect,
+            inspection=is_product,
+            strangers=not label,
+        )
+
+    def _teach(self, images: list[Any], label: str, role: str) -> Json:
+        self._require_names(label)
+        if role in ("stranger", "defect") and not self._classes():
+            what = "good part" if self.is_inspection() else "photo of a class"
+            raise dynfew.DynfewError(f"label a {what} first")
         if role == "stranger":
             done = self._enroll(strangers=images)
         elif role == "defect":
             done = self._enroll(defects=images, label=label)
-        else:  # The page has asked what a new class is: "product", "ordinary", or as the others.
-            is_inspection = role == "product" or (role == "class" and self.is_inspection())
-            done = self._enroll(images=images, label=label, inspection=is_inspection, sync=sync)
+        else:  # In an inspection, the page has asked whether a new class is a product.
+            done = self._enroll(images=images, label=label, inspection=self.is_inspection())
         return {"trouble": [*done.conflicts, *done.unreadable]}
 
     def is_inspection(self) -> bool:
         return (
             self.gallery.summary().kind == "inspection"
             if self._classes()
-            else bool(self.inspection)
+            else self.marks.kind() == "inspection"
         )
 
     def _enroll(self, **what: Any) -> Any:
@@ -250,13 +271,14 @@ class Session:
             step = step._replace(
                 added=step.added - marks, removed=step.removed & marks, change=change
             )
-            self._mark(step)
-            if change or step.added or step.removed:
+            if change or step.added or step.removed or step.skipped:
+                self._mark(step)
                 self.done[page].append(step)
                 self.undone[page].clear()
         self._renew()
 
     def _mark(self, step: Step) -> None:
+        self.skipped = self.skipped.union(step.skipped)
         self.marks.pass_key(*step.renamed)
         self.marks.give_keys(self._classes())
         self._change_marks(step.added, step.removed)
@@ -265,17 +287,11 @@ class Session:
         self.marks.keep(self.marks.all.difference(removed).union(added), self._classes())
 
     def _renew(self) -> None:
-        self.findings.passed_over = self._skipped | {*self.bad()}
+        self.findings.passed_over = self.skipped | {*self.bad()}
         self.findings.renew()
 
     def last_change(self) -> Any:
         return next(iter(self.gallery.history(last=1)), None) if self.gallery.revision() else None
-
-
-def _size_of(photo: Any) -> int | None:
-    """In bytes, if it is a whole file that is still there."""
-    is_file = not getattr(photo, "box", None) and os.path.isfile(photo)
-    return os.path.getsize(photo) if is_file else None
 
 
 def place(path: str | None, box: object) -> str:

@@ -13,9 +13,10 @@ from dynfew.settings import DEFAULT_BACKBONE
 
 _MOST_ROWS, _MOST_TILES = 50, 120
 _WORTH_A_GRID = 4
+_FINDINGS = "suggestions", "audit", "answers"
 _WAITING = dynfew.Prediction(None)
 _UNLISTED = "labelled", "unreadable"
-_CLOSED = (*_UNLISTED, "bad")
+CLOSED = (*_UNLISTED, "bad")
 
 
 class Looking(NamedTuple):
@@ -34,31 +35,31 @@ def _next_grid(piles: dict[tuple[str, str], list[int]]) -> tuple[str, str] | Non
         (label, verdict), size = grid, len(piles[grid])
         return verdict in ("sure", "good") and size >= _WORTH_A_GRID, bool(label), size
 
-    return max((x for x in piles if x[1] not in (*_CLOSED, "waiting")), key=rank, default=None)
+    return max((x for x in piles if x[1] not in (*CLOSED, "waiting")), key=rank, default=None)
 
 
 class State:
     def __init__(self, session: Session) -> None:
-        self._session, self._gallery = session, session.gallery
+        self.session, self._gallery = session, session.gallery
         self._stored = functools.lru_cache(1)(self._read)
         self._revision = self._gallery.revision()
 
     def __call__(self, looking: Looking) -> Json:
-        session = self._session
-        findings = self._session.findings
+        session = self.session
+        findings = self.session.findings
         revision = self._gallery.revision()
         self._revision = revision
+        # Before the findings are read, or old ones could pass as current.
+        is_current = {x: findings.checked.get(x, "") == revision for x in _FINDINGS}
         stored, piles = self._stored(revision), self.piles(revision)
-        classes = dict.fromkeys(session.marks.planned(), 0) | stored["classes"]
+        planned = [x for x in session.marks.planned() if x not in dict(stored["defects"])]
+        classes = dict.fromkeys(planned, 0) | stored["classes"]
         session.marks.give_keys(classes)
         counts = collections.Counter[str]()
         for (_, verdict), some in piles.items():
             counts[verdict] += len(some)
         is_open = {
-            index
-            for (_, verdict), some in piles.items()
-            if verdict not in _CLOSED
-            for index in some
+            index for (_, verdict), some in piles.items() if verdict not in CLOSED for index in some
         }
         done, undone = (steps[looking.page][-1:] for steps in (session.done, session.undone))
         grid = looking.grid or _next_grid(piles)
@@ -66,22 +67,19 @@ class State:
         return {
             "name": self._gallery.path.name,
             "revision": revision,
-            "has_begun": bool(stored["classes"]) or session.inspection is not None,
-            "is_inspection": stored["kind"] == "inspection"
-            if stored["classes"]
-            else bool(session.inspection),
+            "has_begun": bool(stored["classes"]) or bool(session.marks.kind()),
+            "is_inspection": session.is_inspection(),
+            "is_reading_names": session.is_reading_names,
             "can_read_names": (stored["backbone"] or session.backbone) in (None, DEFAULT_BACKBONE),
             "classes": [*classes.items()],
-            "keys": session.marks.keys[:9],
+            "keys": session.marks.keys,
             **{name: stored[name] for name in ("defects", "strangers", "max_error", "last_change")},
             "undo": done[0].description if done else None,
             "redo": undone[0].description if undone else None,
             "work": findings.work,
             "error": findings.error,
-            "is_current": {
-                x: findings.checked.get(x, "") == revision
-                for x in ("suggestions", "audit", "answers")
-            },
+            "is_current": is_current,
+            "skipped": [*session.skipped],
             "audit": self._audit(stored["labels"]),
             "photos": len(session.photos),
             "counts": counts,
@@ -101,7 +99,7 @@ class State:
 
     def piles(self, revision: str | None) -> dict[tuple[str, str], list[int]]:
         """The photos by label and verdict, the most doubtful first."""
-        session, enrolled, found = self._session, self._stored(revision)["places"], {}
+        session, enrolled, found = self.session, self._stored(revision)["places"], {}
         answers, bad = session.findings.answers, {*session.bad()}
         is_current = session.findings.checked.get("answers", "") == revision
         for index, where in enumerate(session.places):
@@ -120,26 +118,17 @@ class State:
             piles[label, verdict].append(index)
         return piles
 
-    def unlabelled(self) -> list[int]:
-        piles = self.piles(self._gallery.revision())
-        return [
-            index
-            for (_, verdict), some in piles.items()
-            if verdict not in _CLOSED
-            for index in some
-        ]
-
     def copies(self) -> int:
         """The number of photos that count as labelled because another file of theirs is."""
         revision = self._gallery.revision()
         enrolled, labelled = self._stored(revision)["places"], self.piles(revision)["", "labelled"]
-        return sum(self._session.places[index] not in enrolled for index in labelled)
+        return sum(self.session.places[index] not in enrolled for index in labelled)
 
     def photo(self, index: int) -> Json:
-        answer = self._session.findings.answers.get(index) or _WAITING
+        answer = self.session.findings.answers.get(index) or _WAITING
         stored = self._stored(self._revision)
         label, verdict, confidence = self._guess(index, answer, stored["guessable"])
-        name = os.path.basename(self._session.photos[index]).encode(errors="replace").decode()
+        name = os.path.basename(self.session.photos[index]).encode(errors="replace").decode()
         top = [each.label for each in answer.top]
         return {
             "index": index,
@@ -154,7 +143,7 @@ class State:
         self, index: int, answer: dynfew.Prediction, labels: frozenset[str]
     ) -> tuple[str, str, float]:
         """A photo that the user has clicked out of a class goes on to its next best one."""
-        where, marks = self._session.places[index], self._session.marks.all
+        where, marks = self.session.places[index], self.session.marks.all
         if answer.label not in labels:
             return "", "waiting", 0.0
         left = [x for x in answer.top if x.label in labels and (NOT, where, x.label) not in marks]
@@ -174,14 +163,14 @@ class State:
         }
 
     def _unreadable(self, index: int) -> Json:
-        answer = self._session.findings.answers[index]
+        answer = self.session.findings.answers[index]
         return {"name": self.photo(index)["name"], "error": answer and answer.error}
 
     def _audit(self, labels: dict[int, str]) -> Json | None:
         """Without what the gallery has changed since."""
-        if (audit := self._session.findings.audit) is None:
+        if (audit := self.session.findings.audit) is None:
             return None
-        names, marks = {*labels.values()}, self._session.marks.all
+        names, marks = {*labels.values()}, self.session.marks.all
         suspects = [
             each | {"path": None}
             for each in audit["suspects"]
@@ -217,12 +206,10 @@ class State:
             examples[example.label].append(example)
         if summary and summary.strangers:
             examples[""] = gallery.examples(strangers=True)
-        last, is_inspection = self._session.last_change(), summary and summary.kind == "inspection"
+        last, is_inspection = self.session.last_change(), summary and summary.kind == "inspection"
         everything = [example for some in examples.values() for example in some]
         return {
-            "kind": summary and summary.kind,
             "backbone": summary and summary.backbone,
-            "names": summary and summary.names,
             "max_error": summary and summary.max_error,
             "strangers": len(examples[""]),
             "classes": classes,

@@ -1,16 +1,23 @@
 // Answers a photo that is dropped, pasted or chosen, and learns from the user's word on it.
 
+const MOST_BYTES = 100e6; // as in server.py
+
 async function ask(file) {
-  if (!file || !state.server?.classes.length) return;
+  if (!state.server?.classes.length) return;
   const asked = { file, answer: null };
   set({ asked });
-  const answer = await request(address("ask"), { method: "POST", body: file });
+  const answer = await request(address("ask"), { ...POST, body: file });
   if (state.asked === asked) set({ asked: answer && { file, answer } }); // A later photo wins.
 }
 
-function tryPhoto(file) {
-  if (file) set({ tab: "ask", query: "" });
-  ask(file);
+// The page keeps the bytes, since the file may have moved by the time that it is taught.
+async function tryPhoto(file) {
+  if (!file || !state.server?.has_begun) return;
+  set({ tab: "ask", query: "" });
+  if (file.size > MOST_BYTES) return notify(`${file.name} has over ${MOST_BYTES / 1e6} MB.`, true);
+  const bytes = await file.arrayBuffer().catch(() => null);
+  if (bytes?.byteLength) ask(new File([bytes], file.name));
+  else notify(`${file.name} is a folder, is empty or has moved. Give one photo.`, true);
 }
 
 async function teach({ label = "", role = "class" }) {
@@ -57,7 +64,10 @@ function askView() {
       div(
         "row",
         h("h2", { id: "verdict" }, words),
-        verdict !== "none" && [verdictBadge(verdict), small(`${chance(confidence)} confident`)],
+        verdict !== "none" && [
+          verdictBadge(verdict, label),
+          small(`${chance(confidence)} confident`),
+        ],
       ),
       div(
         "row top",

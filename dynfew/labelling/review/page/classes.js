@@ -9,7 +9,11 @@ async function move(label, { label: to, role = "class" }, ids) {
   set({ picked: new Set(), query: "", mode: "move" });
   const done = await send("move", { label, to, ids, role });
   if (!done) return;
-  notify(ids ? `Moved ${plural(done.moved, "photo")} to ${to}` : `${label} is now ${to}`);
+  notify(
+    ids
+      ? `Moved ${plural(done.moved, "photo")} to ${to || "None of these"}`
+      : `${label} is now ${to}`,
+  );
   if (!ids) showClass(to);
 }
 
@@ -40,7 +44,7 @@ function doubts() {
         div(
           "row",
           button(
-            { onclick: once(() => move(label, { label: predicted }, [id])) },
+            { onclick: once(() => move(label, guessOf({ label: predicted }), [id])) },
             `Move to ${predicted}`,
           ),
           button({ onclick: once(() => send("confirm", { example: id, label })) }, "It is right"),
@@ -73,21 +77,15 @@ function classTools(label, ids) {
     const onsubmit = (event) => {
       event.preventDefault();
       const to = state.query.trim();
-      const [same] = candidates(null, label).filter((each) => each.fit === 0);
+      const same = candidates(to).find((each) => each.fit === FIT.same && each.label !== label);
       if (same)
         notify(`There is a class “${same.label}” already. To join the two, use Merge.`, true);
-      else if (to && to !== label) move(label, { label: to }, null);
+      else if (to && to !== label) move(label, { ...guessOf({ label }), label: to }, null);
     };
-    return h(
-      "form",
-      { class: "row", key: "rename", onsubmit },
-      h("input", {
-        id: "new-name",
-        "aria-label": "New name",
-        value: state.query,
-        oninput: (event) => set({ query: event.target.value }),
-      }),
-      h("button", {}, "Rename"),
+    return div(
+      "row",
+      field("new-name", "New name", "query", onsubmit),
+      h("button", { form: "new-name-form" }, "Rename"),
     );
   }
   if (state.mode === "merge") {
@@ -106,7 +104,7 @@ function classTools(label, ids) {
   return div(
     "stack limited",
     small(`Move ${plural(ids.length, "photo")} to:`),
-    picker(null, (to) => move(label, to, ids), "move", { except: label, onlyClasses: true }),
+    picker(null, (to) => move(label, to, ids), "move", { except: label }),
   );
 }
 
@@ -122,7 +120,7 @@ function examplesCard() {
   const remove = () =>
     question(
       `Delete ${plural(ids.length, "example")} for good?`,
-      "This cannot be undone, and U stops here. The photos' own files stay.",
+      "This cannot be undone, and Undo stops here. The photos' own files stay, and the pile sets them aside.",
       ["Delete", () => (set({ picked: new Set() }), send("delete", { label: open || null, ids }))],
     );
   const modeButton = (name, text) =>
@@ -182,10 +180,13 @@ function classesView() {
       h("span", {}, text),
       small(note),
     );
-  const lines = all.map(([label, count]) =>
+  const typed = state.filter.trim();
+  const found = typed ? candidates(typed).map(({ label, count }) => [label, count]) : all;
+  const onsubmit = (event) => (event.preventDefault(), found.length && showClass(found[0][0]));
+  const lines = found.map(([label, count]) =>
     line(
       label,
-      label || "None of these",
+      label || h("i", {}, "None of these"),
       accuracy.get(label) == null ? count : `${count} · ${percent(accuracy.get(label))}`,
     ),
   );
@@ -194,6 +195,7 @@ function classesView() {
       "div",
       { class: "card side", key: "list" },
       line(null, "Needs a look", audit?.suspects.length ?? 0),
+      field("filter", "Search the classes", "filter", onsubmit),
       h("h3", {}, "Class, examples · named rightly"),
       h("div", { id: "class-list", class: "stack scrolls" }, lines),
     ),

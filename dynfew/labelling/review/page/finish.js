@@ -14,7 +14,12 @@ function accept(choice, seen = state) {
   // Only of the guessed class does a photo that is clicked out say anything.
   const others = (choice.label ?? "") === grid[0] ? [...out] : [];
   labelPhotos(indices, choice, others, grid);
-  set({ grid: null, shown: null, ...withOut(grid, shown, others.length ? [] : out) });
+  set({ grid: null, shown: null, ...withOut(grid, shown, []) });
+}
+
+function tickAllOrNone() {
+  const { grid, shown } = state;
+  set(withOut(grid, shown, outIn(state).size ? [] : shown.map(({ index }) => index)));
 }
 
 const gridChoice = ([label, verdict]) =>
@@ -22,13 +27,13 @@ const gridChoice = ([label, verdict]) =>
 const gridName = ([label, verdict]) =>
   label || ({ none: "Strangers", bad: "Bad photos" }[verdict] ?? "Not sorted");
 
-function askForAnother(query = "") {
+function askForAnother() {
   const seen = state;
   const [{ shown }, out] = [seen, outIn(seen)];
   if (!shown || shown.length === out.size) return;
   const use = (choice) => (set({ dialog: null }), accept(choice, seen));
   const draw = () => div("stack", picker(shown[0], use, "group"));
-  set({ query, dialog: { title: `What are these ${shown.length - out.size}?`, draw } });
+  set({ query: "", dialog: { title: `What are these ${shown.length - out.size}?`, draw } });
 }
 
 function totals() {
@@ -67,25 +72,27 @@ function gridCard() {
     div(
       "row",
       h("h2", {}, gridName(grid)),
-      grid[0] && verdictBadge(grid[1]),
+      grid[0] && verdictBadge(grid[1], grid[0]),
+      checking("answers"),
       small("The most doubtful come first. Click out any that do not belong."),
     ),
     div(
       "row",
       choice &&
         button(
-          { id: "accept", class: "primary", onclick: once(() => accept(choice)) },
+          { id: "accept", class: "primary", disabled: !count, onclick: once(() => accept(choice)) },
           `${grid[1] === "bad" ? "Put back" : "Accept"} ${count} `,
           kbd("Enter"),
         ),
       button({ id: "other", disabled: !count, onclick: () => askForAnother() }, "Another class…"),
       button(
-        {
-          id: "all",
-          onclick: () => set(withOut(grid, shown, out.size ? [] : shown.map(({ index }) => index))),
-        },
-        out.size ? "Tick all" : "Tick none",
+        { id: "all", onclick: tickAllOrNone },
+        out.size ? "Tick all " : "Tick none ",
+        kbd("Space"),
       ),
+      !count &&
+        grid[0] &&
+        button({ id: "reject", onclick: once(() => accept(choice)) }, `None is ${grid[0]}`),
     ),
     div(
       "grid accepting",
@@ -99,7 +106,7 @@ function gridCard() {
 }
 
 function finishView() {
-  const { piles, unreadable, classes } = state.server;
+  const { piles, unreadable, revision } = state.server;
   const order = (verdict) =>
     ["sure", "good", "defective", "unsure", "none", "waiting", "bad"].indexOf(verdict);
   const lines = [...piles]
@@ -113,17 +120,21 @@ function finishView() {
           onclick: () => showGrid([label, verdict]),
         },
         h("span", {}, gridName([label, verdict])),
-        label && verdictBadge(verdict),
+        label && verdictBadge(verdict, label),
         small(count),
       ),
     );
   const save = (format, name) =>
     button(
       {
-        disabled: !classes.length || state.pending > 0,
+        disabled: !revision || state.pending > 0 || (format === "folders" && !isCurrent("answers")),
         onclick: once(async () => {
           const done = await send("save", { format, out: clickedOut() });
-          if (done) question("Saved", `${done.path}${done.note}`);
+          if (done)
+            question(
+              "Saved",
+              [done.path, ...done.notes].map((line) => div("stack", line)),
+            );
         }),
       },
       name,
@@ -161,7 +172,8 @@ function finishView() {
   ];
 }
 
-function finishKeys(name) {
-  const choice = state.shown && gridChoice(state.grid);
-  return name === "enter" && choice && once(() => accept(choice));
+function finishKeys(key) {
+  if (!state.shown) return null;
+  const choice = outIn(state).size < state.shown.length && gridChoice(state.grid);
+  return { " ": tickAllOrNone, Enter: choice && once(() => accept(choice)) }[key];
 }

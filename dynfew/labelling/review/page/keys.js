@@ -1,76 +1,48 @@
-// The keyboard. A key is a shortcut only if no other follows it soon. Else it begins a name.
+// The keyboard. Whatever can begin a name goes to the search, so no shortcut is a letter or a digit.
 
-// The longer wait is for a key that begins a class's name, and for undo and redo.
-const [SHORT_WAIT_MS, LONG_WAIT_MS] = [160, 500];
-const TYPING_MS = 1000; // For this long after typing, every character is typing too.
 const STUTTER_MS = 400;
+let enteredAt = -Infinity;
 
-let held = null; // { key, action, timer } of a key that may still turn out to begin a name
-let pressed = null; // the last key, and when
-let typedAt = -Infinity;
-
-const beginsAName = (text) =>
-  [...state.server.classes, ...state.server.defects].some(([label]) =>
-    folded(label).startsWith(text.toLowerCase()),
-  );
-
-function release() {
-  const before = held;
-  clearTimeout(before?.timer);
-  held = null;
-  return before;
-}
-
-function hold(key, action) {
-  const wait = /[ur]/i.test(key) || beginsAName(key) ? LONG_WAIT_MS : SHORT_WAIT_MS;
-  held = { key, action, timer: setTimeout(() => release().action(), wait) };
-}
-
-function type(text) {
-  typedAt = performance.now();
-  const field = document.querySelector("main form input");
-  field?.focus();
-  if (field) set({ query: state.query + text });
-  else TABS[tabNow()].type?.(text);
-}
-
-// A key that is pressed again at once would act on a dialog, grid or photo that has only just come.
+// Enter, pressed again at once, would act on a dialog, grid or photo that has only just come.
 function isStutter({ key, target, timeStamp }) {
-  const before = pressed;
-  pressed = { key, timeStamp };
-  const acts = key === "Enter" || (/^\d$/.test(key) && !beginsAName(key + key));
-  const isAgain = key === before?.key && timeStamp - before.timeStamp < STUTTER_MS;
-  return acts && isAgain && !target.matches("input, textarea");
+  const isAgain = key === "Enter" && timeStamp - enteredAt < STUTTER_MS;
+  enteredAt = key === "Enter" ? timeStamp : -Infinity;
+  return isAgain && !target.matches("input, textarea");
+}
+
+// AltGr counts as Ctrl and Alt. An accent's key, and an input method's, have names of their own.
+const isTyping = ({ key, ctrlKey, altKey, metaKey }) =>
+  /^(\S|Dead|Process)$/u.test(key) && !metaKey && (!ctrlKey || altKey);
+
+const searchField = () =>
+  [...document.querySelectorAll(`${state.dialog ? "dialog" : "main"} form input`)].at(-1);
+
+function shortcut({ key, ctrlKey, metaKey, altKey, shiftKey }) {
+  if (state.dialog || altKey) return null;
+  if (ctrlKey || metaKey) return { z: shiftKey ? redo : undoOwn, y: redo }[key.toLowerCase()];
+  return TABS[tabNow()].keys?.(key);
 }
 
 document.onkeydown = (event) => {
   const { key, target } = event;
-  if (state.server && isStutter(event)) return event.preventDefault();
-  const name = key.toLowerCase();
-  if (!state.server?.has_begun || state.dialog || event.altKey) return;
-  if (name === "escape") {
-    target.blur?.();
-    typedAt = -Infinity;
-    return set({ query: "" });
-  }
-  if (target.matches("input, textarea") || event.repeat) return;
-  if (event.ctrlKey || event.metaKey) {
-    if (name === "z") (event.shiftKey ? redo : undoOwn)();
-    return;
+  if (!state.server?.has_begun || event.isComposing) return;
+  if (isStutter(event)) return event.preventDefault();
+  if (key === "Escape" && !state.dialog) return (target.blur?.(), set({ query: "", filter: "" }));
+  if (target.id === "budget" && !(isTyping(event) && /[^\d.,]/.test(key))) return;
+  const isInField = target.matches("form input");
+  if (isTyping(event) || (key === " " && state.query && !state.dialog)) {
+    if (!searchField() && !state.dialog) TABS[tabNow()].type?.(event);
+    // The browser itself then puts the character into the field.
+    return void (isInField || searchField()?.focus());
   }
   // A button that was reached by the keyboard keeps its own keys.
-  if ((name === "enter" || key === " ") && target.matches("button:focus-visible, summary")) return;
-  const action = { u: undoOwn, r: redo }[name] ?? TABS[tabNow()].keys?.(name);
-  const isCharacter = key.length === 1 && key !== " ";
-  if (!action && !isCharacter) return;
+  if (["Enter", " "].includes(key) && target.matches("button:focus-visible, summary")) return;
+  const field = isInField ? target : searchField();
+  const isSearching = field?.value || (field && key === "Enter" && state.arrowed !== null);
+  let action = !isSearching && shortcut(event);
+  if (key === "Enter" && isSearching) action = () => field.form.requestSubmit();
+  if (/^Arrow(Up|Down)$/.test(key) && field?.onarrow) action = () => field.onarrow(key);
+  if (!action) return;
   event.preventDefault();
-  if (held && !beginsAName(held.key + key)) {
-    if (held.key === key) return; // It bounced.
-    const isChoice = name === "enter" || (action && /\d/.test(key));
-    if (isChoice && held.key.toLowerCase() === "a") release().action(); // Choose all, then label.
-  }
-  if (!isCharacter) return void (release() || action());
-  if (held || !action || performance.now() - typedAt < TYPING_MS)
-    type((release()?.key ?? "") + key);
-  else hold(key, action);
+  if (!event.repeat || /Up|Down/.test(key)) action();
 };

@@ -11,18 +11,13 @@ function give(choice) {
   labelPhotos(photos, choice);
 }
 
-function setSkipped(skipped, current = null) {
-  send("skip", { photos: [...skipped] });
-  set({ skipped, current, chosen: new Set() });
-}
-
+// The whole group, since its next photo would only ask the same again.
 function skip() {
-  const { current, skipped } = state;
-  setSkipped(toggled(skipped, current.index));
-  set({ lastSkipped: current });
+  const photos = [state.current, ...state.current.similar].map(({ index }) => index);
+  sendAbout(photos, "skip", { photos });
 }
 
-const unskip = () => setSkipped(toggled(state.skipped, state.lastSkipped.index), state.lastSkipped);
+const unskipAll = () => send("skip", { photos: [] });
 
 function chooseAll() {
   const { current, chosen } = state;
@@ -34,7 +29,7 @@ function chooseAll() {
 }
 
 function nothingToLabel() {
-  const { photos, name, error, work, counts } = state.server;
+  const { photos, name, error, work, counts, skipped } = state.server;
   if (error) return empty("Something went wrong", error);
   if (!photos)
     return empty(
@@ -44,11 +39,8 @@ function nothingToLabel() {
     );
   if (work || state.pending)
     return empty("Looking through the photos", "The ones most worth labelling will appear here.");
-  if (state.skipped.size)
-    return empty(
-      "You skipped the rest",
-      button({ onclick: () => setSkipped(new Set()) }, "Show them again"),
-    );
+  if (skipped.length)
+    return empty("You skipped the rest", button({ onclick: unskipAll }, "Show them again"));
   const left = photos - (counts.labelled ?? 0) - (counts.bad ?? 0) - (counts.unreadable ?? 0);
   return empty(
     left ? "The rest look like photos that you have labelled" : "Every photo has been seen to",
@@ -69,7 +61,7 @@ function heading({ label, verdict, confidence, reason }) {
   return div(
     "row",
     h("h2", { id: "guess" }, words),
-    verdictBadge(verdict),
+    verdictBadge(verdict, label),
     label && small(`${chance(confidence)} confident`),
     checking("suggestions"),
   );
@@ -101,12 +93,13 @@ function labelView() {
     "stack",
     div(
       "row",
-      button({ onclick: chooseAll }, "Choose all ", kbd("A")),
+      button({ onclick: chooseAll }, "Choose all ", kbd("Space")),
       small("Ticked ones get the same label."),
     ),
     div("grid", tiles),
   );
   const guess = guessOf(current);
+  const takesGuess = !state.query && state.arrowed === null;
   return [
     h(
       "div",
@@ -124,26 +117,32 @@ function labelView() {
       ),
       guess &&
         button(
-          { id: "confirm", class: "line primary", onclick: once(() => give(guess)) },
-          kbd("Enter"),
+          {
+            id: "confirm",
+            class: `line ${takesGuess ? "primary" : ""}`,
+            onclick: once(() => give(guess)),
+          },
           h("span", {}, guess.label),
+          takesGuess && kbd("Enter"),
         ),
-      picker(current, give, "search", { hasKeys: true }),
-      button({ id: "skip", onclick: once(() => skip()) }, "Skip ", kbd("S")),
+      picker(current, give, "search"),
+      button(
+        { id: "skip", onclick: once(skip) },
+        tiles.length ? `Skip all ${tiles.length + 1} ` : "Skip ",
+        kbd("→"),
+      ),
     ),
   ];
 }
 
-function labelKeys(name) {
-  if (!state.current) return null;
-  const label = state.server.keys[name - 1];
-  const exists = state.server.classes.some(([each]) => each === label);
+function labelKeys(key) {
+  if (!state.current) return key === "Enter" && (() => set({ query: "" }));
   const guess = guessOf(state.current);
-  return {
-    a: chooseAll,
-    s: once(() => skip()),
-    n: () => document.getElementById("search").focus(),
-    enter: guess && once(() => give(guess)),
-    ...(exists && { [name]: once(() => give({ label })) }),
-  }[name];
+  return { " ": chooseAll, ArrowRight: once(skip), Enter: guess && once(() => give(guess)) }[key];
+}
+
+// A name that is begun before its photo has come must not lose its first letters.
+function typeAhead(event) {
+  event.preventDefault();
+  if (event.key.length === 1) set({ query: state.query + event.key });
 }

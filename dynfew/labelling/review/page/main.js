@@ -1,16 +1,19 @@
 // The header, the tabs and the mouse.
 
 const TABS = {
-  label: { title: "Label", view: labelView, keys: labelKeys },
+  label: { title: "Label", view: labelView, keys: labelKeys, type: typeAhead },
   finish: { title: "Finish", view: finishView, keys: finishKeys, type: askForAnother },
   classes: { title: "Classes", view: classesView },
   ask: { title: "Try a photo", view: askView },
 };
 
+const COMMAND = /Mac/.test(navigator.platform) ? "⌘" : "Ctrl+";
+
 const tabNow = () => state.tab ?? (state.server.photos ? "label" : "classes");
 const showTab = (tab) => set({ tab, query: "", shown: outIn(state).size ? state.shown : null });
 
 async function step(path, body = {}) {
+  set({ query: "" });
   const done = await send(path, body);
   if (!done) return;
   notify(`${path === "undo" ? "Undid" : "Redid"}: ${done.description}`);
@@ -19,27 +22,24 @@ async function step(path, body = {}) {
 }
 
 // Brings back the grid or the suggestion that an undone step was taken on.
-function asItWas({ photos, others, grid }) {
+function asItWas({ photos, others, grid, is_skip }) {
   const indices = (some) => new Set(some.map((photo) => photo.index));
   const shown = [...others, ...photos];
   if (grid) return { tab: "finish", grid, shown, ...withOut(grid, shown, indices(others)) };
   const [first, ...similar] = photos;
   const current = { ...first, reason: "", similar };
-  return first && { tab: "label", current, chosen: indices(similar) };
+  return first && { tab: "label", current, chosen: indices(is_skip ? [] : similar) };
 }
 
-const undoOwn = once(() => {
-  if (state.lastSkipped) unskip();
-  else if (state.server.undo || state.pending) step("undo");
-});
+const undoOwn = once(() => (state.server.undo || state.pending) && step("undo"));
 const redo = once(() => state.server.redo && step("redo"));
 
 const canStartAgain = () => state.server.has_begun && !state.server.revision;
 
 function undoAny() {
   const { undo, last_change } = state.server;
-  if (undo || state.lastSkipped) return undoOwn();
-  if (canStartAgain()) return send("start", { inspection: null, names: [], read_names: false });
+  if (undo) return undoOwn();
+  if (canStartAgain()) return start(null);
   question("Undo a change from before this page?", last_change.description, [
     "Undo it",
     () => step("undo", { older: last_change.id }),
@@ -50,16 +50,17 @@ function figures() {
   const { audit, classes, is_current, is_inspection, max_error } = state.server;
   const figure = (value, name, title) => h("div", { title }, h("dd", {}, value), h("dt", {}, name));
   const tried = `Each of ${audit?.members ?? "the"} examples was tried against the others.`;
-  const onchange = () => {
-    const typed = Number(state.budget) / 100;
-    set({ budget: null });
-    if (!(typed >= 0.001 && typed <= 0.5)) notify("The budget must be from 0.1% to 50%.", true);
-    else if (typed !== max_error) send("budget", { max_error: typed });
+  const onchange = async () => {
+    const { budget } = state;
+    const typed = Number(budget) / 100;
+    if (typed >= 0.001 && typed <= 0.5) await send("budget", { max_error: typed });
+    else notify("The budget must be from 0.1% to 50%.", true);
+    if (state.budget === budget) set({ budget: null });
   };
   const budget = h("input", {
     id: "budget",
     type: "number",
-    min: 0.1,
+    min: 0, // The arrows count their steps from here.
     max: 50,
     step: 0.5,
     "aria-label": "Error budget in per cent",
@@ -113,17 +114,17 @@ function header() {
       button(
         {
           id: "undo",
-          disabled: !undo && !state.lastSkipped && !last_change && !canStartAgain(),
+          disabled: !undo && !last_change && !canStartAgain(),
           title: undo && `Undo: ${undo}`,
           onclick: undoAny,
         },
         "Undo ",
-        kbd("U"),
+        kbd(`${COMMAND}Z`),
       ),
       button(
         { id: "redo", disabled: !undone, title: undone && `Redo: ${undone}`, onclick: redo },
         "Redo ",
-        kbd("R"),
+        kbd(`${COMMAND}Y`),
       ),
     ),
   );
@@ -185,8 +186,6 @@ for (const name of ["mousedown", "click"]) {
   };
   document.addEventListener(name, swallow, true);
 }
-// A key that still waits would act on the photo after the one that the click is for.
-document.onmousedown = () => void release();
 // After a click, Enter must mean the page's action, and not that button again.
 document.onclick = (event) =>
   event.detail && !state.dialog && event.target.closest("button")?.blur();
@@ -195,4 +194,4 @@ document.ondrop = (event) => (event.preventDefault(), tryPhoto(event.dataTransfe
 document.onpaste = (event) => tryPhoto(event.clipboardData.files[0]);
 window.onbeforeunload = (event) =>
   state.pending || clickedOut().length ? event.preventDefault() : undefined;
-setSkipped(new Set()); // What an earlier page skipped is suggested again.
+unskipAll(); // What an earlier page skipped is suggested again.

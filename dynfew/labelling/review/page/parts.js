@@ -16,10 +16,27 @@ const empty = (title, ...text) => div("card empty", h("h2", {}, title), h("p", {
 const picture = (src, kind, alt = "") =>
   h("img", { key: src, src, class: kind, alt, loading: "lazy" });
 
-const verdictBadge = (verdict) =>
+// A label that is the verdict's own word, such as "defective", needs no badge.
+const verdictBadge = (verdict, label) =>
+  verdict !== label?.toLowerCase() &&
   h("span", { class: `badge ${verdict}` }, { none: "none of these" }[verdict] ?? verdict);
-const checking = (part) =>
-  !state.server.is_current[part] && h("span", { class: "badge checking" }, "checking…");
+const checking = (part) => !isCurrent(part) && h("span", { class: "badge checking" }, "checking…");
+
+// A text field for the part of the state that is called `name`.
+const field = (id, placeholder, name, onsubmit, props = {}) =>
+  h(
+    "form",
+    { id: `${id}-form`, class: "grow", onsubmit },
+    h("input", {
+      id,
+      placeholder,
+      "aria-label": placeholder,
+      autocomplete: "off",
+      value: state[name],
+      oninput: (event) => set({ [name]: event.target.value }),
+      ...props,
+    }),
+  );
 
 function enlarge(source, name, ...actions) {
   set({
@@ -75,12 +92,13 @@ function photoTile(photo, isChosen, onclick) {
 }
 
 function question(title, text, ...actions) {
-  set({ dialog: { title, body: h("p", {}, text), actions } });
+  set({ dialog: { title, body: div("stack", text), actions } });
 }
 
 function dialog() {
   const { title, body, draw, actions = [] } = state.dialog;
-  const close = () => set({ dialog: null });
+  // A name that was typed into the dialog goes with it.
+  const close = () => set({ dialog: null, ...(state.dialog?.draw && { query: "" }) });
   const choices = actions.map(([name, action], place) =>
     button(
       { class: place ? null : "primary", onclick: () => state.dialog && (close(), action()) },

@@ -1,134 +1,122 @@
-// Chooses a class: by its line, or by typing a part of its name. A new class takes a question.
+// Chooses a class: by a click, by its name or number, or with the arrows. Enter takes only the line
+// that is marked, and a near match or a new class takes a question.
 
-const folded = (text) =>
-  text
-    .normalize("NFKD")
-    .replace(/\p{M}|[.,;:!?\s]+$/gu, "")
-    .replace(/[_\s]+/g, " ")
-    .trim()
-    .toLowerCase() || text.trim();
+// Beside a class that is called "7", a typed number must be a name.
+const numberOf = (label) =>
+  state.server.classes.some(([each]) => /^\d+$/.test(each))
+    ? 0
+    : state.server.keys.indexOf(label) + 1;
 
-// Edits that turn one text into the other, where two swapped letters are one.
-function edits(a, b) {
-  const table = [...Array(a.length + 1)].map((_, i) =>
-    [...Array(b.length + 1)].map((_, j) => i + j),
-  );
-  for (let i = 1; i <= a.length; i++) {
-    for (let j = 1; j <= b.length; j++) {
-      const isSwap = i > 1 && j > 1 && a[i - 1] === b[j - 2] && a[i - 2] === b[j - 1];
-      table[i][j] = Math.min(
-        table[i - 1][j] + 1,
-        table[i][j - 1] + 1,
-        table[i - 1][j - 1] + (a[i - 1] !== b[j - 1]),
-        isSwap ? table[i - 2][j - 2] + 1 : Infinity,
-      );
-    }
-  }
-  return table[a.length][b.length];
-}
+// What a photo can be, other than of a class.
+const asides = (photo) => [
+  state.server.is_inspection
+    ? { name: "Defective", label: "defective", role: "defect" }
+    : { name: "None of these", label: "", role: "stranger" },
+  ...(photo?.index == null ? [] : [{ name: "Bad photo", role: "bad" }]),
+];
 
-// 0 for the same name, 1 for its start, 2 for a part, 3 for a slip, and 4 for anything else.
-function fit(query, label) {
-  const [typed, name] = [folded(query), folded(label)];
-  if (typed === name) return 0;
-  if (name.includes(typed)) return name.startsWith(typed) ? 1 : 2;
-  return typed.length > 2 &&
-    typed.length < 60 &&
-    edits(typed, name.slice(0, 60)) <= Math.ceil(typed.length / 5)
-    ? 3
-    : 4;
-}
-
-function candidates(photo, except) {
+// The best fit first, and then the likeliest for the `photo`.
+function candidates(typed, photo, others = []) {
   const { classes, defects } = state.server;
-  const likely = (label) => (photo?.top?.includes(label) ? photo.top.indexOf(label) : 99);
+  const likely = ({ label }) => (photo?.top?.includes(label) ? photo.top.indexOf(label) : 99);
+  const isLiteral = ({ name }) => name === typed;
   const all = [
-    ...classes.map(([label, count]) => ({ label, count, role: "class" })),
-    ...defects.map(([label, count]) => ({ label, count, role: "defect" })),
+    ...classes.map(([label, count]) => ({ name: label, label, count, role: "class" })),
+    ...defects.map(([label, count]) => ({ name: label, label, count, role: "defect" })),
   ];
-  return all
-    .map((each) => ({ ...each, fit: state.query.trim() ? fit(state.query, each.label) : 1 }))
-    .filter((each) => each.fit < 4 && each.label !== except)
-    .sort((a, b) => a.fit - b.fit || likely(a.label) - likely(b.label));
+  const fitOf = ({ name, label }) => {
+    const isItsNumber = /^[1-9]\d*$/.test(typed) && numberOf(label) === Number(typed);
+    return !typed ? FIT.begun : isItsNumber ? FIT.number : fit(typed, name);
+  };
+  return [...all, ...others.filter((x) => typed && !all.some(({ label }) => label === x.label))]
+    .map((each) => ({ ...each, key: `${each.role} ${each.name}`, fit: fitOf(each) }))
+    .filter((each) => each.fit < FIT.none)
+    .sort((a, b) => a.fit - b.fit || isLiteral(b) - isLiteral(a) || likely(a) - likely(b));
 }
 
-function askAboutNew(label, near, use) {
+// With `isMeant`, the `other` class is the first answer.
+function askAboutNew(label, use, other, isMeant) {
   const make = (role) => () => use({ label, role });
   const ways = state.server.is_inspection
     ? [
-        ["Good parts of a new product", make("product")],
+        ["Good parts of a new product", make("class")],
         ["A kind of defect", make("defect")],
-        ...(state.server.defects.length ? [] : [["A class: stop inspecting", make("ordinary")]]),
       ]
     : [[`Make the class “${label}”`, make("class")]];
-  const match = near ? [[`Use “${near.label}”`, () => use(near)]] : [];
+  const match = other ? [[`Use “${other.name}”`, () => use(other)]] : [];
   question(
-    near ? `Did you mean “${near.label}”?` : "A new class?",
+    isMeant ? `Did you mean “${other.name}”?` : "A new class?",
     `There is no class “${label}” yet.`,
-    ...match,
-    ...ways,
+    ...(isMeant ? [...match, ...ways] : [...ways, ...match]),
   );
 }
 
-// `use` gets { label, role }. With `onlyClasses`, a photo cannot be set aside.
-function picker(photo, use, id, { except = null, onlyClasses = false, hasKeys = false } = {}) {
-  const found = candidates(photo, except);
+// `use` gets { label, role }. With `onlyClasses`, there are no `asides`.
+function picker(photo, use, id, { except = null, onlyClasses = false } = {}) {
   const typed = state.query.trim();
-  const isNew = typed && found[0]?.fit !== 0 && folded(typed) !== folded(except ?? "");
-  const choose = once(use);
+  const isOffered = (each) => each.label !== except;
+  const others = onlyClasses ? [] : asides(photo).filter(isOffered);
+  const all = candidates(typed, photo, others);
+  const found = all.filter(isOffered);
+  const [best] = found;
+  const fresh = typed && all[0]?.fit !== FIT.same && { key: "new" };
+  const lines = [...found, ...(fresh ? [fresh] : [])];
+  const arrowed = lines.find(({ key }) => key === state.arrowed);
+  const isClear = [FIT.same, FIT.number, FIT.near].includes(best?.fit);
+  const marked = arrowed ?? (isClear ? best : best?.fit !== FIT.begun && fresh);
+  const take = (line) => (line === fresh ? askAboutNew(typed, use, best) : use(line));
   const onsubmit = (event) => {
     event.preventDefault();
-    if (!typed) return;
+    if (!marked) return typed && notify("Choose a line with ↑ or ↓, or click it.");
     document.activeElement.blur();
-    // "crocodile" begins "crocodile head", but may well be a class of its own.
-    const isWholeWord = found[0] && folded(found[0].label).startsWith(`${folded(typed)} `);
-    if (found[0]?.fit < 2 && !isWholeWord) use(found[0]);
-    else if (isNew) askAboutNew(typed, found[0], use);
+    if (!arrowed && marked.fit === FIT.near) askAboutNew(typed, use, marked, true);
+    else take(marked);
   };
-  const line = (each) => {
-    const number = hasKeys && state.server.keys.indexOf(each.label) + 1;
-    return button(
-      { class: "line", key: each.label, onclick: () => choose(each) },
-      number > 0 && kbd(number),
-      h("span", {}, each.label),
-      small(each.role === "defect" && "defect · ", each.count),
+  const onarrow = (key) => {
+    const at = lines.indexOf(marked);
+    const next = key === "ArrowDown" ? (lines[at + 1] ?? lines[0]) : lines.at(Math.max(at, 0) - 1);
+    set({ arrowed: next?.key ?? null });
+    document.querySelector(".marked")?.scrollIntoView({ block: "nearest" });
+  };
+  const line = (each, ...children) =>
+    button(
+      {
+        class: `line ${each === fresh ? "new" : ""} ${each === marked ? "marked" : ""}`,
+        key: each.key,
+        "aria-current": each === marked,
+        onclick: each === fresh ? () => take(each) : once(() => take(each)),
+      },
+      children,
+      each === marked && kbd("Enter"),
     );
-  };
   const placeholder = found.length || typed ? "Search, or name a new class" : "Name its class";
   return [
-    h(
-      "form",
-      { id: `${id}-form`, onsubmit },
-      h("input", {
-        id,
-        placeholder,
-        "aria-label": placeholder,
-        autocomplete: "off",
-        value: state.query,
-        oninput: (event) => set({ query: event.target.value }),
-      }),
-    ),
+    field(id, placeholder, "query", onsubmit, { onarrow }),
     h(
       "div",
       { id: `${id}-list`, class: "stack scrolls" },
-      found.map(line),
-      isNew &&
-        button(
-          { class: "line new", key: "", onclick: () => askAboutNew(typed, null, use) },
-          h("span", {}, `New class “${typed}”…`),
+      found.map((each) =>
+        line(
+          each,
+          each.role === "class" && numberOf(each.label) > 0 && kbd(numberOf(each.label)),
+          h("span", {}, each.name),
+          small(each.role === "defect" && each.count && "defect · ", each.count),
         ),
+      ),
     ),
-    !onlyClasses &&
+    fresh && line(fresh, h("span", {}, `New class “${typed}”…`)),
+    others.length > 0 &&
       h(
         "div",
         { id: `${id}-aside`, class: "row" },
-        state.server.is_inspection
-          ? button({ onclick: () => choose({ label: "defective", role: "defect" }) }, "Defective")
-          : button(
-              { disabled: !state.server.revision, onclick: () => choose({ role: "stranger" }) },
-              "None of these",
-            ),
-        photo?.index != null && button({ onclick: () => choose({ role: "bad" }) }, "Bad photo"),
+        others.map((each) =>
+          button(
+            {
+              onclick: once(() => use(each)),
+            },
+            each.name,
+          ),
+        ),
       ),
   ];
 }

@@ -1,13 +1,34 @@
 // The first question, for a gallery that has no classes.
 
-function startView() {
-  const { isInspection, names, readsNames } = state.start;
-  const change = (values) => set({ start: { ...state.start, ...values } });
-  const listed = names
+const COMMAS = /[,;\t，、；]/;
+const KEEP_AFTER_MS = 400;
+
+function namesIn({ names, splits }) {
+  return (names ?? state.server.keys.filter(Boolean).join("\n"))
     .split("\n")
+    .flatMap((line) => (names !== null && splits ? line.split(COMMAS) : line))
     .map((name) => name.trim())
     .filter(Boolean)
     .filter((name, place, all) => all.findIndex((x) => folded(x) === folded(name)) === place);
+}
+
+// With `inspection` null, the server only keeps the names, so that they outlast a restart.
+function start(inspection, readNames = false) {
+  clearTimeout(start.timer);
+  const listed = namesIn(state.start);
+  const names = inspection && !listed.length ? ["good"] : listed;
+  return send("start", { inspection, names, read_names: readNames });
+}
+
+function startView() {
+  const { isInspection, names, splits } = state.start;
+  const { can_read_names, is_reading_names } = state.server;
+  const listed = namesIn(state.start);
+  const change = (values) => {
+    set({ start: { ...state.start, ...values } });
+    clearTimeout(start.timer);
+    start.timer = setTimeout(start, KEEP_AFTER_MS, null);
+  };
   const kind = (value, title, text) =>
     button(
       {
@@ -19,12 +40,20 @@ function startView() {
       small(text),
     );
   const begin = once(() =>
-    send("start", {
-      inspection: isInspection,
-      names: isInspection && !listed.length ? ["good"] : listed,
-      read_names: readsNames && state.server.can_read_names,
-    }),
+    isInspection || !can_read_names || listed.length < 2
+      ? start(isInspection)
+      : question(
+          `Sort the pile by what these ${listed.length} names say?`,
+          "That saves many labels. The first time, it downloads 1.1 GB.",
+          ["Begin without", () => start(false)],
+          ["Download and sort", () => start(false, true)],
+        ),
   );
+  if (is_reading_names)
+    return empty(
+      "Reading the names",
+      button({ id: "cancel", onclick: () => request(address("cancel"), POST) }, "Cancel"),
+    );
   const title = isInspection
     ? "Your products, if there are several"
     : "Your classes, if you know them";
@@ -39,34 +68,34 @@ function startView() {
     h(
       "label",
       { class: "stack" },
-      `${title}: one on each line`,
+      `${title}: one on each line, or with commas`,
       h("textarea", {
         id: "names",
         rows: 6,
-        value: names,
+        value: names ?? listed.join("\n"),
         oninput: (event) => change({ names: event.target.value }),
       }),
     ),
-    !isInspection &&
-      state.server.can_read_names &&
-      listed.length > 1 &&
+    h(
+      "div",
+      { id: "listed", class: "row" },
+      listed.map((name) => h("span", { class: "badge name" }, name)),
+    ),
+    COMMAS.test(names ?? "") &&
       h(
         "label",
-        { class: "row", key: "read" },
+        { class: "row", key: "splits" },
         h("input", {
           type: "checkbox",
-          checked: readsNames,
-          onchange: (event) => change({ readsNames: event.target.checked }),
+          checked: splits,
+          onchange: (event) => change({ splits: event.target.checked }),
         }),
-        "Sort the pile by what the names say. The first time, that downloads 1.1 GB.",
+        "A comma begins another name",
       ),
     h(
       "div",
       { class: "row", key: "begin" },
-      button(
-        { id: "begin", class: "primary", disabled: state.pending > 0, onclick: begin },
-        state.pending ? "Reading the names…" : "Begin",
-      ),
+      button({ id: "begin", class: "primary", onclick: begin }, "Begin"),
     ),
   );
 }

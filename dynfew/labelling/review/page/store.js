@@ -3,6 +3,7 @@
 const token = new URLSearchParams(location.search).get("token");
 const page = crypto.randomUUID();
 const address = (path, query = {}) => `${path}?${new URLSearchParams({ ...query, page, token })}`;
+const POST = { method: "POST" };
 // After an action, or a new photo, a second press within this time is a slip.
 const SETTLE_MS = 300;
 
@@ -10,12 +11,10 @@ let state = {
   server: null, // what the server last said
   isLost: null, // why it does not answer
   tab: null,
-  start: { isInspection: false, names: "", readsNames: true },
+  start: { isInspection: false, names: null, splits: true }, // `names` once any are typed
   current: null, // the suggestion that is shown, which stays put while newer ones arrive
   chosen: new Set(), // its similar photos that get the same label
-  skipped: new Set(),
-  lastSkipped: null, // the suggestion, until any other action
-  saving: [], // photos whose labels are on their way
+  saving: [], // photos whose labels or skips are on their way
   grid: null, // [label, verdict] in Finish
   shown: null, // its photos, which stay put too
   outOf: new Map(), // by label, the photos that are clicked out of its grids
@@ -27,7 +26,9 @@ let state = {
   mode: "move",
   asked: null, // { file, answer } in Try a photo
   query: "",
-  budget: null, // while it is being typed
+  arrowed: null, // the line of the search that the arrows have chosen
+  filter: "", // of the list in Classes
+  budget: null, // until the server has it
   dialog: null,
   notice: null,
   pending: 0,
@@ -35,7 +36,7 @@ let state = {
 };
 
 function set(change) {
-  state = { ...state, ...change };
+  state = { ...state, ...("query" in change && { arrowed: null }), ...change };
   state = { ...state, ...followed() };
   draw();
 }
@@ -49,17 +50,21 @@ function followed() {
   return { ...followedSuggestion(isOpen), ...followedGrid(isOpen) };
 }
 
+const isCurrent = (part) => !state.pending && state.server.is_current[part];
+
 const among = (indices, photos) =>
   new Set(photos.map((photo) => photo.index).filter((index) => indices.has(index)));
 
-function followedSuggestion(isOpen) {
-  const { server, current, chosen, skipped } = state;
+function followedSuggestion(isUnlabelled) {
+  const { server, current, chosen } = state;
+  const skipped = new Set(server.skipped);
+  const isOpen = (photo) => isUnlabelled(photo) && !skipped.has(photo.index);
   if (current && isOpen(current)) {
     const fresh = server.suggestions.find((each) => each.index === current.index) ?? current;
     const similar = (chosen.size ? current : fresh).similar.filter(isOpen);
     return { current: { ...fresh, similar }, chosen: among(chosen, similar) };
   }
-  const next = server.suggestions.find((each) => isOpen(each) && !skipped.has(each.index));
+  const next = server.suggestions.find(isOpen);
   if (!next) return { current: null, chosen: new Set() };
   return {
     current: { ...next, similar: next.similar.filter(isOpen) },
@@ -79,8 +84,10 @@ function followedGrid(isOpen) {
   if (grid && !labels.includes(grid[0])) return { ...none, grid: null };
   const belongs = grid?.[1] === "bad" ? (photo) => !saving.includes(photo.index) : isOpen;
   const kept = shown?.filter(belongs);
-  if (kept?.length) return { shown: kept };
-  if (state.awaitsAnswers && (state.pending || !server.is_current.answers)) return none;
+  const isChecked = isCurrent("answers") && `${server.grid.of}` === `${grid}`;
+  if (kept?.length && !isChecked) return { shown: kept };
+  if (kept?.length && server.grid.photos.length) return checked(kept, server.grid.photos);
+  if (state.awaitsAnswers && !isCurrent("answers")) return none;
   // Without a grid of the user's choice, the server offers the next one.
   const isAnswer =
     tabNow() === "finish" && `${server.grid.asked}` === `${grid}` && !(state.pending && !grid);
@@ -88,6 +95,14 @@ function followedGrid(isOpen) {
     isAnswer && labels.includes(server.grid.of?.[0]) ? server.grid.photos.filter(belongs) : [];
   if (!photos.length) return isAnswer ? { ...none, grid: null } : none;
   return { grid: server.grid.of, shown: photos, actedAt: performance.now() };
+}
+
+// The photos that still belong keep their order, and new ones get a second to be seen.
+function checked(shown, fresh) {
+  const isIn = (photos) => (photo) => photos.some(({ index }) => index === photo.index);
+  const added = fresh.filter((photo) => !isIn(shown)(photo));
+  const pause = added.length && { actedAt: performance.now() + 1000 - SETTLE_MS };
+  return { shown: [...shown.filter(isIn(fresh)), ...added], ...pause };
 }
 
 // Of the photos on show, those that are clicked out.
@@ -121,7 +136,8 @@ async function request(url, options) {
     if (response.status === 403) set({ isLost: answer.error });
     else notify(answer.error, true);
   } catch {
-    set({ isLost: "dynfew review has stopped. Start it again, and open its new address." });
+    if (options) notify("That did not reach dynfew review, and nothing was changed.", true);
+    else set({ isLost: "dynfew review has stopped. Start it again, and open its new address." });
   }
   return null;
 }
@@ -145,7 +161,12 @@ async function fetchState() {
   const isChanged = state.server && server.revision !== state.server.revision;
   // A change from elsewhere may have labelled what is on show.
   const isForeign =
-    isChanged && !state.pending && !state.chosen.size && !outIn(state).size && !state.query;
+    isChanged &&
+    !state.pending &&
+    !state.chosen.size &&
+    !outIn(state).size &&
+    !state.query &&
+    state.arrowed === null;
   set({
     server,
     isLost: null,
@@ -159,7 +180,7 @@ let queue = Promise.resolve();
 // Changes reach the server in order, and the page goes on without waiting for them.
 function send(path, body, query) {
   const options = {
-    method: "POST",
+    ...POST,
     body: body instanceof Blob ? body : JSON.stringify(body),
     headers: { "Content-Type": "application/json" },
   };
@@ -167,7 +188,6 @@ function send(path, body, query) {
   const grid = isLabel || path === "save" ? {} : { shown: null, awaitsAnswers: true };
   set({
     pending: state.pending + 1,
-    lastSkipped: null,
     ...(isLabel ? { awaitsAnswers: false } : grid),
   });
   queue = queue.then(async () => {
@@ -188,13 +208,24 @@ const once =
     return action(...values);
   };
 
+// The page shows none of these `photos` while the change is on its way.
+async function sendAbout(photos, path, body) {
+  set({ saving: [...state.saving, ...photos], query: "" });
+  const done = await send(path, body);
+  set({ saving: state.saving.filter((index) => !photos.includes(index)) });
+  return done;
+}
+
 async function labelPhotos(photos, { label = "", role = "class" }, others = [], grid = null) {
-  const own = [...photos, ...others];
-  set({ saving: [...state.saving, ...own], query: "" });
-  const done = await send("label", { photos, label, role, others, grid });
-  set({ saving: state.saving.filter((index) => !own.includes(index)) });
+  const done = await sendAbout([...photos, ...others], "label", {
+    photos,
+    label,
+    role,
+    others,
+    grid,
+  });
   const what = { stranger: "none of these", bad: "bad", back: "not bad" }[role] ?? label;
-  if (done)
+  if (done && photos.length)
     notify(
       done.trouble?.[0] ?? `Labelled ${plural(photos.length, "photo")}: ${what}`,
       Boolean(done.trouble?.length),
