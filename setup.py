@@ -33,6 +33,7 @@ setup(
         "huggingface-hub>=1.0",  # for `http_stream_backoff`
         "importlib-resources",  # tensorflow-datasets imports it without declaring it.
         "keras>=3.15,<3.16",  # KerasHub 0.32 fails to import with 3.16.
+        "msgspec>=0.19",
         "numpy>=2.2",
         "pillow>=11.3",
         "pillow-heif>=1.0",

@@ -436,7 +436,7 @@ def test_a_grid_is_accepted_less_what_is_clicked_out_and_the_work_is_saved(
         click(page, name)
         click(page, "Close")
     assert (tmp_path / "my-labels.csv").read_text().count("\n") == 2 + total(gallery)
-    assert len([*tmp_path.glob("my-sorted/*/*")]) == 35 + 119
+    assert len([*tmp_path.glob("my-sorted/**/*.png")]) == 35 + 119
 
 
 def test_a_group_agrees_with_its_guess_and_a_photo_can_get_its_own_class(opened, gallery, pile):

@@ -2,21 +2,26 @@
 
 import base64
 import contextlib
+import gzip
 import http.client
 import json
 import queue
 import signal
+import socket
 import subprocess
 import threading
 import time
+import tracemalloc
 import unicodedata
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from werkzeug.exceptions import RequestEntityTooLarge
 
+import dynfew
 from dynfew import DynfewError
 from dynfew.base import machine
-from dynfew.serving.http import app, live
+from dynfew.serving.http import app, keeping, live, server, wire
 from tests import serving_examples
 from tests.helpers import command_line, encode, picture
 
@@ -33,6 +38,13 @@ def ask(address, path=PREDICT, body=None, **headers):
         reply = link.getresponse()
         text = reply.read().decode()
         return reply.status, json.loads(text) if text.startswith("{") else text, reply.headers
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 @contextlib.contextmanager
@@ -64,7 +76,7 @@ def test_rows_columns_and_uploads_give_what_predict_does(address, enrolled, tmp_
     )
     assert first["confidence"] == pytest.approx(expected.confidence, abs=1e-5)
     assert first["top_labels"] == [each.label for each in expected.top]
-    assert second.keys() == first.keys() and not any(
+    assert second.keys() == {*first, "error"} and not any(
         second[x] for x in ("ok", "label", "known", "confidence")
     )
     for inputs in ([ROW], {"images": [ROW]}):
@@ -99,7 +111,7 @@ def test_the_docs_requests_for_tf_serving_work_here(address, enrolled, tmp_path)
     )
 
 
-def test_status_metadata_and_metrics(address):
+def test_status_and_metadata(address):
     assert ask(address, "/v1/models/dynfew")[1]["model_version_status"][0]["state"] == "AVAILABLE"
     signatures = ask(address, "/v1/models/dynfew/versions/1/metadata")[1]["metadata"][
         "signature_def"
@@ -107,9 +119,131 @@ def test_status_metadata_and_metrics(address):
     outputs = signatures["signature_def"]["serving_default"]["outputs"]
     assert [each["size"] for each in outputs["top_labels"]["tensor_shape"]["dim"]] == ["-1", "5"]
     assert outputs.keys() == ask(address, body=PHOTO)[1]["predictions"][0].keys()
-    assert (
-        'dynfew_requests_total{status="200"}' in ask(address, "/monitoring/prometheus/metrics")[1]
-    )
+
+
+def test_the_metrics_start_at_zero_and_follow_the_classes(gallery):
+    def metrics():
+        lines = ask(address, "/monitoring/prometheus/metrics")[1].splitlines()
+        pairs = (x.removeprefix("dynfew_").rsplit(" ", 1) for x in lines if x.startswith("dynfew"))
+        return {name: float(value) for name, value in pairs if "_created" not in name}
+
+    with served(gallery) as address:
+        before = metrics()
+        assert before.pop("version") == 1 and not any(before.values())
+        [row, _] = ask(address, body={"instances": [ROW, ""]})[1]["predictions"]
+        ask(address, body=b"{")
+        after = metrics()
+        assert after.keys() - before.keys() == {"version"}
+        assert after['labels_total{label="café x"}'] == after["confidence_count"] == 1
+        assert after["confidence_sum"] == pytest.approx(row["confidence"])
+        gallery.remove("café x")
+        eventually(lambda: 'labels_total{label="café x"}' not in metrics())
+        for label in gallery.classes():
+            gallery.remove(label)
+        eventually(lambda: ask(address, body=PHOTO)[0] == 503)
+        gallery.enroll(PHOTO, "again")
+        eventually(lambda: ask(address, body=PHOTO)[0] == 200)
+        assert ask(address, body=PHOTO)[1]["predictions"][0]["label"] == "again"
+
+
+def test_what_tf_serving_takes_is_taken(address):
+    expected = ask(address, body={"inputs": [ROW]})[1]
+    padded = base64.b64encode(PHOTO + b"\0" * ((1 - len(PHOTO)) % 3)).decode()
+    assert padded.endswith("==")
+    for inputs in ([{"b64": padded[:-2]}], {"other": [1], "images": [ROW]}):
+        assert ask(address, body={"inputs": inputs, "more": 1})[1] == expected
+    packed, zipped = gzip.compress(json.dumps({"inputs": [ROW]}).encode()), "Content-Encoding"
+    assert ask(address, body=packed, **{zipped: "gzip"})[1] == expected
+    assert ask(address, body={"inputs": []})[1] == {"outputs": {x: [] for x in expected["outputs"]}}
+    for status, body, encoding in (
+        (400, packed[:-9], "gzip"),
+        (413, gzip.compress(bytes(app.MOST_BYTES + 1), 1), "gzip"),
+        (415, packed, "br"),
+    ):
+        found, reply, _ = ask(address, body=body, **{zipped: encoding})
+        assert found == status and "gzip" in reply["error"]
+
+
+def test_a_row_that_is_not_ok_says_why(address):
+    pixels = {"b64": base64.b64encode(picture(2, 90).tobytes()).decode()}
+    rows = [ROW["b64"], f"data:image/png;base64,{ROW['b64']}", "photos/a.jpg", pixels, ROW]
+    for name in ("serving_default", "embed"):
+        *bad, good = ask(address, body={"instances": rows, "signature_name": name})[1][
+            "predictions"
+        ]
+        assert all('{"b64"' in row["error"] for row in bad) and "error" not in good
+    assert [*map(bool, ask(address, body={"inputs": rows})[1]["outputs"]["error"])] == [1] * 4 + [0]
+
+
+@pytest.mark.parametrize("start", ['{"instances": [', '{"inputs": [', '{"inputs": {"images": ['])
+def test_a_million_rows_are_refused_without_being_built(start):
+    body = (start + "{}," * 10**6 + "{}]" + "}" * start.count("{")).encode()
+    tracemalloc.start()
+    try:
+        with pytest.raises(RequestEntityTooLarge):
+            wire.read_request(body, live.SIGNATURES)
+        assert tracemalloc.get_traced_memory()[1] < len(body)
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(("count", "stalled", "crowded"), [(1, 0.1, 99), (12, 99, 0.1)])
+def test_stalled_connections_are_closed(enrolled, monkeypatch, count, stalled, crowded):
+    monkeypatch.setattr(server, "_MOST_CONNECTIONS", 10)
+    monkeypatch.setattr(server, "_STALLED_SECONDS", stalled)
+    monkeypatch.setattr(server, "_CROWDED_SECONDS", crowded)
+    with served(enrolled) as address, contextlib.ExitStack() as stack:
+        place = "127.0.0.1", int(address.rpartition(":")[2])
+        links = [stack.enter_context(socket.create_connection(place, 30)) for _ in range(count)]
+        for link in links:
+            link.sendall(b"POST / HTTP/1.1\r\n")
+        assert links[0].recv(1) == b"" and ask(address, body=PHOTO)[0] == 200
+
+
+def kept(gallery, folder, images, **options):
+    """The answers, and the bytes of the photos that are kept, by their folder."""
+    rows = [{"b64": base64.b64encode(image).decode()} for image in images]
+    with served(gallery, keep=folder, **options) as address:
+        answers = ask(address, body={"instances": rows})[1]["predictions"]
+    files = {x: {y.read_bytes() for y in folder.glob(f"{x}/*")} for x in ("unsure", "random")}
+    return answers, files
+
+
+def test_unsure_photos_and_a_random_share_of_all_are_kept_once_as_a_pile(enrolled, tmp_path):
+    images = [encode(picture(kind, 200 + n)) for kind in (2, 9) for n in range(20)]
+    for _ in range(2):
+        answers, files = kept(enrolled, tmp_path / "k", [*images, *images, b"x"], keep_share=0.3)
+    sure = {x for x, row in zip(images, answers, strict=False) if row["verdict"] == "sure"}
+    assert files["unsure"] == {*images} - sure - files["random"] and files["unsure"]
+    assert 5 < len(files["random"]) < 20 and files["random"] & sure and files["random"] - sure
+    rows = [*map(json.loads, (tmp_path / "k/answers.jsonl").read_text().splitlines())]
+    assert sorted(tmp_path / "k" / x["path"] for x in rows) == dynfew.list_images(tmp_path / "k")
+    for row in rows:
+        answer = answers[images.index((tmp_path / "k" / row["path"]).read_bytes())]
+        assert (row["label"], row["state"]) == (answer["label"], enrolled.summary().state)
+    assert enrolled.suggest(tmp_path / "k", 2) and (tmp_path / "k").stat().st_mode & 0o77 == 0
+
+
+def test_keeping_has_a_limit_and_never_fails_or_holds_a_request(
+    enrolled, tmp_path, monkeypatch, caplog
+):
+    images = [encode(picture(9, n)) for n in range(20)]
+    for _ in range(2):
+        _, files = kept(enrolled, tmp_path / "a", images, keep_share=1, keep_megabytes=0.02)
+        assert 0 < len(files["random"]) < 20 and "too full" in caplog.text
+        assert sum(x.stat().st_size for x in (tmp_path / "a").rglob("*.*")) <= 20_000
+    release = threading.Event()
+
+    def stuck(*_):
+        release.wait(60)
+        raise OSError(28, "No space left")
+
+    monkeypatch.setattr(keeping.disk, "replacing", stuck)
+    with served(enrolled, keep=tmp_path / "b", keep_share=1) as address:
+        assert [ask(address, body=image)[0] for image in images[:3]] == [200] * 3
+        assert "No space left" not in caplog.text
+        release.set()
+    assert caplog.text.count("No space left") == 1
 
 
 @pytest.mark.parametrize(
@@ -126,12 +260,24 @@ def test_status_metadata_and_metrics(address):
         (400, PREDICT, {"instances": [ROW], "signature_name": "verify"}),
         (400, PREDICT, {"inputs": {"images": [ROW], "label": ["x"]}, "signature_name": "verify"}),
         (400, PREDICT, {"instances": [ROW], "signature_name": "\ud800"}),
+        *((400, PREDICT, {"inputs": {"images": x}}) for x in (None, 7, "a", [None], [[ROW]])),
+        (400, PREDICT, {"instances": [{"images": ROW, "other": 1}]}),
+        (400, PREDICT, {"inputs": {"images": [ROW], "label": ["d "]}, "signature_name": "verify"}),
+        (400, PREDICT, {"inputs": {"images": [], "label": ["d"]}, "signature_name": "verify"}),
+        pytest.param(400, PREDICT, b'{"inputs": ' + b"[" * 10**5, id="deep"),
         (413, PREDICT, {"instances": [""] * 257}),
     ],
 )
 def test_a_bad_request_gets_its_error(address, status, path, body):
     found, reply, _ = ask(address, path, body)
     assert (found, [*reply]) == (status, ["error"])
+
+
+def test_a_bad_form_gets_its_error(address):
+    part = b'--b\r\nContent-Disposition: form-data; name="a"%s\r\n\r\nx\r\n'
+    file, kind = part % b'; filename="a"', {"Content-Type": "multipart/form-data; boundary=b"}
+    forms = file + b"--b--", file, b"", file + part % b"" + b"--b--", file * 257 + b"--b--"
+    assert [ask(address, body=x, **kind)[0] for x in forms] == [200, 400, 400, 400, 413]
 
 
 def test_an_oversized_request_is_refused_before_its_body(address):
@@ -182,14 +328,14 @@ def test_sigterm_lets_a_request_finish(enrolled):
     command = command_line("serve", f"--gallery={enrolled.path}", "--port=0")
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-    ) as server:
-        link = http.client.HTTPConnection(server.stdout.readline().strip().removeprefix("http://"))
+    ) as process:
+        link = http.client.HTTPConnection(process.stdout.readline().strip().removeprefix("http://"))
         link.request("POST", PREDICT, PHOTO[:100], {"Content-Length": str(len(PHOTO))})
         time.sleep(0.5)
-        server.send_signal(signal.SIGTERM)
+        process.send_signal(signal.SIGTERM)
         time.sleep(0.5)
         link.send(PHOTO[100:])
-        assert (link.getresponse().status, server.wait(30), server.stderr.read()) == (200, 0, "")
+        assert (link.getresponse().status, process.wait(30), process.stderr.read()) == (200, 0, "")
 
 
 def test_a_container_gets_only_its_quota(tmp_path, monkeypatch):

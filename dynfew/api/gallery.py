@@ -492,18 +492,24 @@ class Gallery:
         port: int = 8501,
         *,
         token: str | None = None,
+        keep: PathLike | None = None,
+        keep_share: float = 0.02,
+        keep_megabytes: float = 2000,
         on_ready: Callable[[str], object] | None = None,
         stop: threading.Event | None = None,
     ) -> None:
         """Answers TF Serving's REST API until SIGTERM, Ctrl-C or `stop`.
 
-        `token` is by default $DYNFEW_TOKEN, and `on_ready` is told the server's address.
+        `token` is by default $DYNFEW_TOKEN, and `on_ready` is told the server's address. The
+        folder `keep` gets the photos that were not sure, and a random `keep_share` of all.
         """
+        from dynfew.serving.http.keeping import Keeper
         from dynfew.serving.http.server import serve
 
         # A secret that was saved by `echo` ends in a line break, which no header can hold.
         token = (token or os.environ.get("DYNFEW_TOKEN") or "").strip()
-        serve(self.path, host, port, token, on_ready, stop or threading.Event())
+        keeper = None if keep is None else Keeper(local(keep), keep_share, keep_megabytes)
+        serve(self.path, host, port, token, on_ready, stop or threading.Event(), keeper)
 
     def _repr_html_(self) -> str:
         return notebook.of_gallery(self.path)

@@ -1,28 +1,31 @@
 """The routes."""
 
 import contextlib
-import json
+import gzip
+import io
 import secrets
 import threading
 import time
+import zlib
 from collections.abc import Iterator
-from typing import Any
 from urllib.parse import urlsplit
 
 import flask
-import prometheus_client as prometheus
+from prometheus_client import CONTENT_TYPE_LATEST
 from werkzeug.exceptions import HTTPException
-from werkzeug.formparser import parse_form_data
+from werkzeug.sansio import multipart
 
 from dynfew.base.storage import Json
 from dynfew.errors import DynfewError
 from dynfew.images.decoding import format_of
 from dynfew.serving.http import wire
-from dynfew.serving.http.live import LiveGallery, Version
+from dynfew.serving.http.keeping import Keeper
+from dynfew.serving.http.live import SIGNATURES, LiveGallery, Version
+from dynfew.serving.http.metrics import Metrics
 
 NAME = "dynfew"
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
-MOST_BYTES, MOST_IMAGES = 64_000_000, 256
+MOST_BYTES = 64_000_000
 # Beyond this many requests or images in work, another request is refused and not kept waiting.
 MOST_REQUESTS, _MOST_WAITING_IMAGES = 16, 512
 
@@ -45,24 +48,10 @@ class _Load:
                 self.sizes.remove(images)
 
 
-def make_app(gallery: LiveGallery, token: str) -> flask.Flask:
+def make_app(gallery: LiveGallery, token: str, keeper: Keeper | None) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None)
-    load = _Load()
-    registry = prometheus.CollectorRegistry()
     app.json.ensure_ascii = False  # type: ignore[attr-defined]
-    requests = prometheus.Counter(
-        "dynfew_requests", "By HTTP status.", ["status"], registry=registry
-    )
-    verdicts = prometheus.Counter(
-        "dynfew_verdicts", "Images, by verdict.", ["verdict"], registry=registry
-    )
-    seconds = prometheus.Histogram(
-        "dynfew_predict_seconds", "Of answered requests.", registry=registry
-    )
-    prometheus.Gauge("dynfew_version", "Of the gallery.", registry=registry).set_function(
-        lambda: gallery.current.number
-    )
-    prometheus.ProcessCollector(registry=registry)
+    load, metrics = _Load(), Metrics()
 
     @app.before_request
     def admit() -> None:
@@ -77,8 +66,8 @@ def make_app(gallery: LiveGallery, token: str) -> flask.Flask:
 
     @app.after_request
     def stamp(response: flask.Response) -> flask.Response:
-        requests.labels(response.status_code).inc()
-        if response.status_code not in (401, 403):
+        metrics.requests.labels(response.status_code).inc()
+        if response.status_code not in (401, 403) and not gallery.is_empty:
             response.headers["X-Dynfew-State"] = flask.g.version.predictor.state
             response.headers["X-Dynfew-Version"] = flask.g.version.number
         if response.status_code == 503:
@@ -90,13 +79,14 @@ def make_app(gallery: LiveGallery, token: str) -> flask.Flask:
     def explain(error: Exception) -> tuple[Json, int]:
         if isinstance(error, HTTPException):
             return {"error": error.description}, error.code or 500
-        # The message may quote the request, and JSON can spell what UTF-8 cannot.
-        return {"error": str(error).encode(errors="backslashreplace").decode()}, 400
+        return {"error": str(error)}, 400
 
     def version(model: str, number: int | None) -> Version:
         if model != NAME or number not in (None, flask.g.version.number):
             which = f"Latest({model})" if number is None else f"Specific({model}, {number})"
             flask.abort(404, f"Servable not found for request: {which}")
+        if gallery.is_empty:
+            flask.abort(503, "the gallery has no classes")
         return flask.g.version
 
     @app.get("/v1/models/<model>")
@@ -109,11 +99,7 @@ def make_app(gallery: LiveGallery, token: str) -> flask.Flask:
     @app.get("/v1/models/<model>/versions/<int:number>/metadata")
     def metadata(model: str, number: int | None = None) -> Json:
         served = version(model, number)
-        empty = {"images": [b""], "label": [served.predictor.labels[0].encode()]}
-        signatures = {
-            name: wire.signature(name, getattr(served, name)(*map(empty.get, inputs)))
-            for name, inputs in wire.INPUTS.items()
-        }
+        signatures = {x: wire.signature(x, y, served.sample(x)) for x, y in SIGNATURES.items()}
         spec = {"name": NAME, "signature_name": "", "version": str(served.number)}
         return {"model_spec": spec, "metadata": {"signature_def": {"signature_def": signatures}}}
 
@@ -121,40 +107,67 @@ def make_app(gallery: LiveGallery, token: str) -> flask.Flask:
     @app.post("/v1/models/<model>/versions/<int:number>:predict")
     def predict(model: str, number: int | None = None) -> Json:
         served, start = version(model, number), time.perf_counter()
-        name, inputs, by_row = _read(flask.request)
-        if (count := len(inputs["images"])) > MOST_IMAGES:
-            flask.abort(413, f"a request may have at most {MOST_IMAGES} images")
-        with load.taking(count):
-            outputs = getattr(served, name)(**inputs)
-        for verdict in outputs.get("verdict", ()):
-            verdicts.labels(verdict or "unreadable").inc()
-        seconds.observe(time.perf_counter() - start)
-        return wire.reply(outputs, by_row)
+        asked = _read(flask.request)
+        with load.taking(max(map(len, asked.inputs.values()))):
+            outputs = served.answer(asked)
+        if "verdict" in outputs:
+            metrics.count(outputs)
+            if keeper:
+                keeper.offer(asked.inputs["images"], outputs, served.predictor.state)
+        metrics.seconds.observe(time.perf_counter() - start)
+        return wire.reply(outputs, asked.is_by_row)
 
     @app.get("/monitoring/prometheus/metrics")
-    def metrics() -> flask.Response:
-        return flask.Response(
-            prometheus.generate_latest(registry), content_type=prometheus.CONTENT_TYPE_LATEST
-        )
+    def monitoring() -> flask.Response:
+        classifier = flask.g.version.predictor.classifier
+        labels = () if gallery.is_empty else classifier.labels
+        metrics.follow(flask.g.version.number, labels, classifier.verdicts)
+        return flask.Response(metrics.text(), content_type=CONTENT_TYPE_LATEST)
 
     return app
 
 
-def _read(request: flask.Request) -> tuple[str, dict[str, list[bytes]], bool]:
-    """The signature, its inputs, and whether to reply by row. `curl -d` calls its JSON a form."""
+def _read(request: flask.Request) -> wire.Request:
+    """`curl -d` calls its JSON a form, so the body's type says little."""
+    data = _unpacked(request)
     if request.mimetype == "multipart/form-data":
-        # `request.files` would group them by field, and lose their order.
-        parsed: Any = parse_form_data(request.environ, cls=list)  # type: ignore[arg-type]
-        _, fields, files = parsed
-        if fields or not files:
-            raise DynfewError("a form must have files, and nothing else")
-        return "serving_default", {"images": [file.read() for _, file in files]}, True
-    data = request.get_data()
+        images = _files_in(data, request.mimetype_params.get("boundary", ""))
+        return wire.Request("serving_default", {"images": images})
     is_binary = request.mimetype.startswith(("image/", "application/octet-stream"))
     if format_of(data[:16]) or (is_binary and not data.lstrip().startswith(b"{")):
-        return "serving_default", {"images": [data]}, True
+        return wire.Request("serving_default", {"images": [data]})
+    return wire.read_request(data, SIGNATURES)
+
+
+def _unpacked(request: flask.Request) -> bytes:
+    if (encoding := (request.content_encoding or "identity").lower()) == "identity":
+        return request.get_data()
+    if encoding != "gzip":
+        flask.abort(415, "the only Content-Encoding is gzip")
     try:
-        body = json.loads(data)
-    except (ValueError, RecursionError) as error:
-        raise DynfewError(f"JSON Parse error, and it is no photo either: {error}") from error
-    return *wire.read_request(body), "instances" in body
+        data = gzip.GzipFile(fileobj=io.BytesIO(request.get_data())).read(MOST_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise DynfewError(f"the body is not gzip: {error}") from error
+    if len(data) > MOST_BYTES:
+        flask.abort(413, f"unpacked from gzip, a request may have at most {MOST_BYTES} bytes")
+    return data
+
+
+def _files_in(form: bytes, boundary: str) -> list[bytes]:
+    """In their order, which `request.files` loses as it groups them by field."""
+    parts, files = multipart.MultipartDecoder(boundary.encode()), list[bytes]()
+    parts.receive_data(form)
+    parts.receive_data(None)
+    try:
+        while not isinstance(event := parts.next_event(), multipart.Epilogue | multipart.Field):
+            if isinstance(event, multipart.File):
+                files.append(b"")
+            elif isinstance(event, multipart.Data):
+                files[-1] += event.data
+            if len(files) > wire.MOST_ROWS:
+                raise wire.too_many_rows()
+    except ValueError as error:
+        raise DynfewError(f"the form is malformed: {error}") from error
+    if isinstance(event, multipart.Field) or not files:
+        raise DynfewError("a form must have files, and nothing else")
+    return files

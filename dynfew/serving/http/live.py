@@ -1,6 +1,7 @@
 """The gallery that a server answers from, which follows the file as it changes."""
 
 import threading
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -14,17 +15,34 @@ from dynfew.errors import DynfewError, log
 from dynfew.features import Features
 from dynfew.gallery.prediction import Predictor
 from dynfew.gallery.store.tables import transaction
+from dynfew.images.decoding import FORMAT_NAMES
 from dynfew.model.rows import SERVED
-from dynfew.sources.labels import as_label
+from dynfew.serving.http.wire import Bytes, Request, Signatures
 
+SIGNATURES: Signatures = {
+    "serving_default": {"images": Bytes},
+    "verify": {"images": Bytes, "label": Bytes},
+    "embed": {"images": Bytes},
+}
 _POLL_SECONDS = 0.25
+_NO_FILE = '. Send the bytes of a file as {"b64": "..."}, and not as text, a path, a URL or pixels'
 
 
 class Version(NamedTuple):
-    """Its methods are the signatures, with the outputs of an export's."""
+    """Each of the `SIGNATURES` is a method, with the outputs of an export's and `error`."""
 
     number: int
     predictor: Predictor
+
+    def answer(self, request: Request) -> Arrays:
+        if not any(request.inputs.values()):
+            return {name: x[:0] for name, x in self.sample(request.signature).items()}
+        return getattr(self, request.signature)(**request.inputs)
+
+    def sample(self, signature: str) -> Arrays:
+        """One row, which shows the outputs' types and shapes."""
+        row = {"images": b"", "label": self.predictor.classifier.verifiable[0].encode()}
+        return self.answer(Request(signature, {x: [row[x]] for x in SIGNATURES[signature]}))
 
     def serving_default(self, images: Sequence[bytes]) -> Arrays:
         scorer = self.predictor.scorer()
@@ -38,7 +56,7 @@ class Version(NamedTuple):
 
     def verify(self, images: Sequence[bytes], label: Sequence[bytes]) -> Arrays:
         classifier = self.predictor.classifier
-        names = [as_label(each.decode(errors="replace"), classifier.verifiable) for each in label]
+        names = [unicodedata.normalize("NFC", each.decode(errors="replace")) for each in label]
         if not {*names} <= {*classifier.verifiable}:
             raise DynfewError("label is not a class of the gallery")
         items = [*self.predictor.embedded(images, exact=False, cached=False, quiet=True)]
@@ -57,10 +75,13 @@ class Version(NamedTuple):
 
 
 class LiveGallery:
-    """A request takes the `current` version once, so that a swap never reaches into it."""
+    """A request takes the `current` version once, so that a swap never reaches into it.
+
+    While the gallery `is_empty`, that version knows only classes that are gone.
+    """
 
     def __init__(self, path: Path) -> None:
-        self._path, self._is_closed = path, threading.Event()
+        self._path, self._is_closed, self.is_empty = path, threading.Event(), False
         self.current = _ready(1, Predictor(path))
         threading.Thread(target=self._follow, daemon=True).start()
 
@@ -74,11 +95,12 @@ class LiveGallery:
             try:
                 with transaction(self._path) as store:
                     is_changed = store.get("revision") != predictor.revision
-                if is_changed:
+                    has_classes = bool(store.counts())
+                if is_changed and has_classes:
                     self.current = _ready(number + 1, Predictor(self._path, predictor.model))
                     state = self.current.predictor.state
                     log.info(f"version {number + 1} is the gallery's state {state}")
-                trouble = None
+                self.is_empty, trouble = not has_classes, None
             except Exception as error:  # The server must outlive whatever happens to the file.
                 if str(error) != trouble:
                     log.warning(f"version {number} goes on answering: {(trouble := str(error))}")
@@ -95,6 +117,8 @@ def _ready(number: int, predictor: Predictor) -> Version:
 def _spread(items: list[Embedded], of_readable: Arrays) -> Arrays:
     """A row for each item. An unusable one is blank, and never a plausible answer."""
     outputs = {"ok": (ok := np.array([not item.error for item in items], bool))}
+    errors = (item.error or "" for item in items)
+    outputs["error"] = np.array([x + _NO_FILE * (FORMAT_NAMES in x) for x in errors], object)
     for name, x in of_readable.items():
         outputs[name] = np.full((len(ok), *x.shape[1:]), "" if x.dtype == object else 0, x.dtype)
         outputs[name][ok] = x[: ok.sum()]

@@ -17,10 +17,14 @@ from waitress.server import create_server
 from dynfew.base.storage import python_parser
 from dynfew.errors import DynfewError
 from dynfew.serving.http.app import LOOPBACK, MOST_BYTES, MOST_REQUESTS, make_app
+from dynfew.serving.http.keeping import Keeper
 from dynfew.serving.http.live import LiveGallery
 
 _SHORTEST_TOKEN = 16
 _DRAIN_SECONDS = 25
+# How long a connection may be silent: in the middle of a request, and when no more fit.
+_STALLED_SECONDS, _CROWDED_SECONDS = 20, 2
+_MOST_CONNECTIONS = 500
 
 
 def serve(
@@ -30,6 +34,7 @@ def serve(
     token: str,
     on_ready: Callable[[str], object] | None,
     stop: threading.Event,
+    keeper: Keeper | None,
 ) -> None:
     if host not in LOOPBACK and len(token) < _SHORTEST_TOKEN:
         raise DynfewError(
@@ -43,11 +48,12 @@ def serve(
     with (
         socket.create_server((host, port), family=family) as listener,
         contextlib.closing(LiveGallery(gallery)) as live,
+        contextlib.closing(keeper) if keeper else contextlib.nullcontext(),
         # NumPy's threads spin after scoring, and would take cores from the backbone.
         threadpool_limits(1, "blas"),
     ):
         with python_parser:
-            app = make_app(live, token)
+            app = make_app(live, token, keeper)
         channels: dict[int, Any] = {}
         server: Any = create_server(
             app,
@@ -55,7 +61,7 @@ def serve(
             sockets=[listener],
             threads=2 * MOST_REQUESTS,  # The spare ones refuse what is too much.
             max_request_body_size=MOST_BYTES,
-            connection_limit=500,
+            connection_limit=_MOST_CONNECTIONS,
             ident="dynfew",
         )
         with contextlib.ExitStack() as undo:
@@ -70,8 +76,19 @@ def serve(
                     f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
                 )
             while not stop.is_set():
-                wasyncore.loop(0.2, map=channels, count=1)
+                wasyncore.loop(0.2, use_poll=True, map=channels, count=1)
+                _close_silent(server)
             _drain(server, channels)
+
+
+def _close_silent(server: Any) -> None:
+    """Waitress waits two minutes, which suits only connections that are between requests."""
+    is_crowded = server.in_connection_overflow
+    limit = time.time() - (_CROWDED_SECONDS if is_crowded else _STALLED_SECONDS)
+    for channel in server.active_channels.values():
+        is_in_the_way = (is_crowded or channel.request) and not channel.requests
+        if is_in_the_way and channel.last_activity < limit:
+            channel.will_close = True
 
 
 def _drain(server: Any, channels: dict[int, Any]) -> None:
@@ -79,7 +96,7 @@ def _drain(server: Any, channels: dict[int, Any]) -> None:
     wasyncore.dispatcher.close(server)
     deadline = time.monotonic() + _DRAIN_SECONDS
     while time.monotonic() < deadline:
-        wasyncore.loop(0.05, map=channels, count=1)
+        wasyncore.loop(0.05, use_poll=True, map=channels, count=1)
         if not any(
             x.request or x.requests or x.total_outbufs_len for x in server.active_channels.values()
         ):
