@@ -60,7 +60,7 @@ def _finds_a_new_class(table: Examples, inputs: FitInputs, rng: np.random.Genera
     classifier = fit(learner_of(table.features(episode.support), episode.owners, inputs))
     rows, _ = picking.clustering_features(table.features(pile), inputs.verifier.similarity)
     picks = picking.for_a_gallery(
-        rows, 10, len(classes), lambda some: classifier(table.features(pile[some]))
+        rows, 10, classifier.labels, lambda some: classifier(table.features(pile[some]))
     )
     return any(pick.row >= len(others) for pick in picks)
 

@@ -5,11 +5,14 @@ import os
 import shutil
 
 import hypothesis
+import numpy as np
 import pytest
 from hypothesis import strategies as st
 
 import dynfew
+from dynfew.labelling import picking
 from dynfew.labelling.copying import Copier
+from dynfew.model.classifier import Answers
 from dynfew.sources.labels import folder_names, labels_of_folders
 from tests.conftest import CLASSES
 from tests.helpers import picture, run_python, write_classes
@@ -39,6 +42,25 @@ def test_a_gallery_is_offered_a_class_that_it_lacks_and_nothing_that_it_has(enro
     assert kinds(found)[0] == "new"
     assert all(each.path.startswith(str(pile)) and each.label in (*CLASSES, None) for each in found)
     assert enrolled.suggest(photos) == []
+
+
+def test_a_new_class_is_claimed_only_of_refused_photos_and_a_weak_class_gets_a_photo():
+    owners = np.repeat(np.arange(6), 10)
+    shares = np.eye(3)[owners % 3] * 0.97 + 0.01
+    shares[owners % 3 == 2] = 0.5, 0.05, 0.45  # The third class is taken for the first,
+    shares[25] = 0.3, 0.05, 0.65  # in all photos but one.
+    known = owners != 4
+
+    def answer(rows):
+        low = np.where(known[rows], 0.4, 0.1)  # As in any gallery of few examples.
+        return Answers(shares[rows], known[rows], low, *[None] * 4)
+
+    rows = np.eye(6)[owners] + np.random.default_rng(0).normal(0, 0.01, (60, 6))
+    picks = picking.for_a_gallery(rows, 10, "abc", answer)
+    assert {owners[x.row] for x in picks if "new class" in x.reason} == {4}
+    assert [x[:2] for x in picks if "missed" in x.reason] == [
+        (25, "likely c, a class that is often missed")
+    ]
 
 
 def test_a_pile_is_no_example_and_can_be_labelled_or_removed(gallery, pile):

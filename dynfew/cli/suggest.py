@@ -1,7 +1,7 @@
 """usage: dynfew suggest [--gallery=FILE] --count=N PATH...
 
 Names the photos most worth labelling, each with its reason: typical and varied ones or, with a
-gallery, doubtful ones and groups that may be a new class.
+gallery, the least known groups, photos of weak classes and doubtful ones.
 """
 
 from absl import flags

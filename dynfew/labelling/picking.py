@@ -2,7 +2,7 @@
 
 import itertools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +25,7 @@ _SHOWN = 12
 class Pick(NamedTuple):
     row: int
     reason: str
-    group: np.ndarray  # rows that are like it, the nearest first
+    group: np.ndarray = np.zeros(0, int)  # rows that are like it, the nearest first
 
 
 def clustering_features(pile: Features, similarity: Similarity) -> tuple[np.ndarray, np.ndarray]:
@@ -49,33 +49,44 @@ def typical(rows: np.ndarray, count: int) -> list[Pick]:
 
 
 def for_a_gallery(
-    rows: np.ndarray, count: int, classes: int, answer: Callable[[np.ndarray], Answers]
+    rows: np.ndarray, count: int, labels: Sequence[str], answer: Callable[[np.ndarray], Answers]
 ) -> list[Pick]:
-    """Takes turns between the least known groups and the most doubtful photos."""
-    groups = _groups(rows, max(count, min(max(2 * count, classes + 20), 60, len(rows) // 5)))
+    """Two of three are the least known groups. The rest are of weak classes, or doubtful."""
+    groups = _groups(rows, max(count, min(max(2 * count, len(labels) + 20), 60, len(rows) // 5)))
     shown = [group[:_SHOWN] for group in groups]
     answers, ends = answer(np.concat(shown)), np.cumsum([len(each) for each in shown])[:-1]
-    known, sure = (
-        np.split(x, ends) for x in (answers.known_probability, answers.probabilities.max(1))
+    accepted, known, sure = (
+        np.split(x, ends)
+        for x in (answers.known, answers.known_probability, answers.probabilities.max(1))
     )
     strange, doubtful = [], []
     for index in np.argsort([each.mean() for each in known]):
         group, size = shown[index], len(groups[index])
-        is_new = known[index].mean() < 0.5
+        is_new = accepted[index].mean() < 0.5  # Most of its verdicts are "none".
         reason = f"{_similar(size)} may be a new class" if is_new else _typical_of(size)
         strange.append(Pick(int(group[0]), reason, group[1:]))
     for index in np.argsort([each.min() for each in sure]):
         if (least := sure[index].min()) < _DOUBTFUL:
             row = int(shown[index][sure[index].argmin()])
-            doubtful.append(
-                Pick(row, f"doubtful: its best class has only {least:.0%}", np.zeros(0, int))
-            )
-    turns = itertools.zip_longest(strange[::2], strange[1::2], doubtful)
+            doubtful.append(Pick(row, f"doubtful: its best class has only {least:.0%}"))
+    weak = _of_weak_classes(np.concat(shown), answers.probabilities, labels)
+    others = itertools.chain(*itertools.zip_longest(weak, doubtful))
+    turns = itertools.zip_longest(strange[::2], strange[1::2], filter(None, others))
     picks: dict[int, Pick] = {}
-    for pick in itertools.chain(*turns):
-        if pick:
-            picks.setdefault(pick.row, pick)
+    for pick in filter(None, itertools.chain(*turns)):
+        picks.setdefault(pick.row, pick)
     return [*picks.values()][:count]
+
+
+def _of_weak_classes(rows: np.ndarray, shares: np.ndarray, labels: Sequence[str]) -> list[Pick]:
+    """The likeliest photo of each of the two classes of least expected recall. `shares` [N, C]."""
+    named = (shares * (shares == shares.max(1, keepdims=True))).sum(0)
+    recall = named / shares.sum(0).clip(1e-9)
+    return [
+        Pick(int(rows[shares[:, x].argmax()]), f"likely {labels[x]}, a class that is often missed")
+        for x in np.argsort(recall)
+        if named[x] and recall[x] < _DOUBTFUL
+    ][:2]
 
 
 def _typical_of(count: int) -> str:

@@ -74,7 +74,7 @@ class Pile:
         def answer(some: np.ndarray) -> Answers:
             assert predictor is not None
             answers = predictor.classifier(self._for(predictor, rows[some], progress))
-            for at in np.flatnonzero(answers.known_probability >= 0.5):
+            for at in np.flatnonzero(answers.known):
                 shares = answers.probabilities[at]
                 guesses[int(some[at])] = predictor.labels[shares.argmax()], float(shares.max())
             return answers
@@ -82,7 +82,7 @@ class Pile:
         if predictor is None or len(predictor.labels) == 1:
             picks = picking.typical(clustered[rows], count)
         else:
-            picks = picking.for_a_gallery(clustered[rows], count, len(predictor.labels), answer)
+            picks = picking.for_a_gallery(clustered[rows], count, predictor.labels, answer)
         suggestions = []
         for row, reason, group in picks:
             index, *similar = self._indices[rows[[row, *group]]].tolist()
