@@ -11,6 +11,7 @@ from dynfew.images import decoding, reading
 from dynfew.images.reading import SUFFIXES, ImageLike, Region
 from dynfew.sources import inputs
 from dynfew.sources.folders import DEFECTS_FOLDER
+from dynfew.sources.found import Found
 from dynfew.sources.inputs import Images, LabelledImage, Source
 from dynfew.sources.label_files.boxes import as_shares
 from dynfew.sources.labels import as_label
@@ -55,6 +56,12 @@ def parts_in(root: Path, products: Collection[str], layout: Layout) -> list[Part
         log.warning(f"left out {some(others)}, which the gallery does not have as a product")
         parts = {name: own for name, own in parts.items() if name not in others}
     found = [*itertools.chain(*parts.values())]
+    kinds = [(part.file, part.defect or part.product or GOOD) for part in found]
+    has_splits = any(
+        map(split_of, {name for x in found for name in x.file.relative_to(root).parts})
+    )
+    split = layout.get("split") or "test" if has_splits else None
+    Found([*kinds], "good parts and defects", split=split).announce(root)
     if found and all(part.defect for part in found):
         log.warning(
             f"no folder in {root} is called `good` or after a product, so all count as defects: "

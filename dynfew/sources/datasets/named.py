@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from dynfew.errors import DynfewError
+from dynfew.errors import DynfewError, log
 from dynfew.sources.datasets import splits, unpacking
 from dynfew.sources.datasets.tfds import read_tfds
 from dynfew.sources.folders import ImageSet
@@ -100,6 +100,9 @@ def read_splits(dataset: Dataset) -> dict[str, ImageSet]:
     result: dict[str, ImageSet] = {split: {} for split in (*splits.SPLITS, "all")}
     for label, split in zip(labels, recipe.split(labels), strict=True):
         result[split][label] = result["all"][label] = classes[label]
+    sizes = ", ".join(f"{len(result[split])} {split}" for split in splits.SPLITS)
+    photos = sum(map(len, result["all"].values()))
+    log.info(f"read {dataset.name} from {folder or 'TFDS'}; {photos} photo(s); classes: {sizes}")
     return result
 
 
