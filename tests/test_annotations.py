@@ -457,8 +457,7 @@ def test_yolos_yaml_leads_to_its_own_set_and_lists(tmp_path):
     for project in ("mine", "theirs"):
         yolo(tmp_path / "sets" / project, "all")
     write(tmp_path / "sets/mine/first.txt", "./images/all/s.0.png")
-    write(tmp_path / "sets/mine/second.txt", "./images/all/s.1.png")
-    text = "path: sets/mine\ntrain: first.txt\nval: [second.txt]\nnames: [007, no]"
+    text = "path: sets/mine\ntrain: first.txt\nval: [images/all/s.1.png]\nnames: [007, no]"
     write(file := tmp_path / "set.YAML", text)
     for source, (usual, kind) in itertools.product((tmp_path, file), (("train", 0), ("test", 1))):
         [[region]] = read_classes(source, {}, usual).values()

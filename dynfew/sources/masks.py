@@ -19,7 +19,9 @@ _AFFIX = re.compile(
 _PHOTO_AFFIX = re.compile(
     "(?i)[_. -](image|img|photo|rgb|raw|sat|leftimg8bit)$|^(image|img|photo)[_-]"
 )
-_FOLDER = re.compile("(?i)masks|ground_?truth|segmentation(s|class|object)|trimaps|gt")
+_FOLDER = re.compile(
+    "(?i)masks|ground_?truth|segmentation(s|class|object)|trimaps|gt(fine|coarse)?"
+)
 # These may be a class, unless a folder of photos lies beside them.
 _FOLDER_BESIDE_PHOTOS = re.compile("(?i)mask|seg|labels?|annotations?")
 

@@ -79,7 +79,7 @@ def read(own: Sequence[Path], root: Path, layout: Layout) -> list[Annotation]:
 
 
 def _declared(file: Path, settings: Settings, layout: Layout) -> Iterator[Annotation]:
-    """Each split is folders, or lists of photos. A photo may be in several."""
+    """Each split is folders, photos, or lists of them. A photo may be in several."""
     base = _base(file, settings.get("path") or ".", layout)
     for key in (x for x in _SPLIT_KEYS if x in settings):
         entries = [settings[key]] if isinstance(settings[key], str) else settings[key]
@@ -91,11 +91,11 @@ def _declared(file: Path, settings: Settings, layout: Layout) -> Iterator[Annota
                     raise ValueError(f"{missing}: correct that line")
                 log.warning(missing)
                 continue
-            if place.is_dir():
-                photos = [x for x in files_in(place) if x.suffix.lower() in SUFFIXES]
-            else:
+            photos = files_in(place) if place.is_dir() else [place]
+            if place.suffix.lower() == ".txt":
                 lines = [*filter(None, map(str.strip, text_of(place).splitlines()))]
                 photos = locate(lines, place.parent, None) if lines else []
+            photos = [photo for photo in photos if photo.suffix.lower() in SUFFIXES]
             for photo in map(Path, map(os.path.abspath, photos)):
                 folders = _swapped(photo.parent, "images", "labels"), photo.parent
                 for rows in [*filter(Path.exists, (x / f"{photo.stem}.txt" for x in folders))][:1]:
