@@ -27,26 +27,31 @@ def own_files(files: Sequence[Path]) -> list[Path]:
 
 
 def read(own: Sequence[Path], root: Path, layout: Layout) -> list[Annotation]:
-    given, found = layout.get("label_column"), list[Annotation]()
+    given, found, keys = layout.get("label_column"), list[Annotation](), set[str]()
     images = [column] if (column := layout.get("path_column")) else _IMAGES
     for file in own:
         split = split_in([*file.parent.relative_to(root).parts, file.name])
         listed = file.with_name(f"{given or 'label'}.labels.txt")  # TFDS's names for the numbers
         names = dict(enumerate(text_of(listed).splitlines())) if listed.exists() else {}
         for record in _records(file):
-            image = _unpacked(record[_key(record, images, "path")][0])
+            keys |= record.keys()
+            if not (contents := _values(record, images)):
+                raise _lacking("path", images[0], keys)
+            image = _unpacked(contents[0])
             photo = Annotation(image.parent, image.name, "", split=split)
-            if not given and record.keys() & _OBJECTS and not record.keys() & _LABELS:
-                boxes = [*zip(*(record.get(name, ()) for name in _CORNERS), strict=True)]
-                labels = record[_key(record, _OBJECTS, "label")]
-            elif len(labels := record[_key(record, [given] if given else _LABELS, "label")]) > 1:
+            labels = _values(record, [given] if given else _LABELS)
+            if len(labels) > 1:
                 raise ValueError(f"a record of {file.name} has several classes")
-            else:
-                boxes = [None] * len(labels)  # type: ignore[list-item]
-            for label, box in zip(labels, boxes, strict=True):
+            boxes: list[Any] = [None] * len(labels)
+            if not (given or labels):
+                labels = _values(record, _OBJECTS)
+                boxes = [*zip(*(record.get(name, ()) for name in _CORNERS), strict=True)]
+            for label, box in [*zip(labels, boxes, strict=True)] or [(-1, None)]:
                 text = label.decode() if isinstance(label, bytes) else names.get(label, str(label))
-                withheld = "without a label" if label in (-1, b"") else None
-                found.append(photo._replace(label=text, box=box, left_out=withheld))
+                left_out = "without a label" if label == -1 else None  # as TFDS withholds one
+                found.append(photo._replace(label=text, box=box, left_out=left_out))
+    if all(each.left_out for each in found):
+        raise _lacking("label", given or _LABELS[-1], keys)
     return found
 
 
@@ -69,11 +74,14 @@ def _records(file: Path) -> Iterator[dict[str, Any]]:
         ) from error
 
 
-def _key(record: dict[str, Any], usual: Sequence[str], role: str) -> str:
-    if not (present := [key for key in usual if key in record]):
-        choices = some(sorted(record), 20)
-        raise ValueError(f"a record has no `{usual[0]}`: give --{role}_column among {choices}")
-    return next((key for key in present if any(record[key])), present[-1])
+def _values(record: dict[str, Any], keys: Sequence[str]) -> list[Any]:
+    """Under the first of these keys that has any."""
+    return next(filter(None, ([x for x in record.get(key, ()) if x != b""] for key in keys)), [])
+
+
+def _lacking(role: str, key: str, keys: set[str]) -> ValueError:
+    choices = some(sorted(keys), 20)
+    return ValueError(f"its records lack `{key}`: give --{role}_column among {choices}")
 
 
 def _unpacked(image: bytes) -> Path:
