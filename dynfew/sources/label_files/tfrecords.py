@@ -44,11 +44,11 @@ def read(own: Sequence[Path], root: Path, layout: Layout) -> list[Annotation]:
                 raise ValueError(f"a record of {file.name} has several classes")
             boxes: list[Any] = [None] * len(labels)
             if not (given or labels):
-                labels = _values(record, _OBJECTS)
+                labels = [*next(filter(None, map(record.get, _OBJECTS)), [])]
                 boxes = [*zip(*(record.get(name, ()) for name in _CORNERS), strict=True)]
             for label, box in [*zip(labels, boxes, strict=True)] or [(-1, None)]:
                 text = label.decode() if isinstance(label, bytes) else names.get(label, str(label))
-                left_out = "without a label" if label == -1 else None  # as TFDS withholds one
+                left_out = "without a label" if label in (-1, b"") else None  # -1 is TFDS's
                 found.append(photo._replace(label=text, box=box, left_out=left_out))
     if all(each.left_out for each in found):
         raise _lacking("label", given or _LABELS[-1], keys)
