@@ -19,7 +19,7 @@ class Marks:
     """`keys` are the classes in the order of their numbers. A free number has an empty text."""
 
     def __init__(self, gallery: Path, classes: Collection[str]) -> None:
-        self._path = gallery.with_name(f"{gallery.name}-review")
+        self._gallery, self._path = gallery, gallery.with_name(f"{gallery.name}-review")
         self.all: frozenset[Mark] = frozenset()
         self.keys: list[str] = []
         self._seen: bytes | None = None
@@ -61,7 +61,7 @@ class Marks:
         """A class that is gone holds on to its key only in memory, where `redo` may need it."""
         keys = _alive(self.keys, marks, classes)
         text = json.dumps({"version": _VERSION, "marks": sorted(marks), "keys": keys}).encode()
-        with disk.replacing(self._path, durable=marks != self.all) as file:
+        with disk.replacing(self._path, durable=marks != self.all, like=self._gallery) as file:
             file.write(text)
         self.all, self._seen = marks, text
 
