@@ -4,8 +4,8 @@ from setuptools import find_packages, setup
 
 # For every pretrained backbone but the two ViTs. KerasHub reads hf:// weights with safetensors.
 BACKBONES = ["keras-hub>=0.32,<0.33", "safetensors"]
-BUCKETS = ["obstore>=0.7"]
-CLUSTER = [*BUCKETS, "ray[data]>=2.50"]
+BUCKETS = ["obstore>=0.8"]  # Earlier ones cannot fetch a key such as `Möwe.jpg` or `a#1.jpg`.
+CLUSTER = [*BUCKETS, "ray[client]>=2.56"]
 
 setup(
     name="dynfew",

@@ -8,13 +8,17 @@ import socket
 import subprocess
 import threading
 import time
+import types
 
 import pandas
 import pytest
 
 import dynfew
 from dynfew import DynfewError
+from dynfew.base import disk
+from dynfew.serving.jobs import job
 from dynfew.serving.jobs.output import Output
+from dynfew.serving.jobs.scoring import Portable
 from tests.helpers import command_line, picture, write_classes
 
 READERS = {
@@ -144,6 +148,57 @@ def test_a_resumed_job_tries_errors_again_and_spares_added_columns(enrolled, tmp
     assert [*pandas.read_csv(output)["label"]] == ["d"]
 
 
+@pytest.mark.parametrize("kind", READERS)
+def test_a_corrected_label_is_not_written_over(enrolled, pile, tmp_path, kind):
+    def save(table):
+        how = {"orient": "records", "lines": True} if kind == "jsonl" else {"index": False}
+        getattr(table, f"to_{kind.rstrip('l')}")(output, **how)
+
+    photos = sorted(pile.glob("a/*"))[-3:]
+    enrolled.predict(photos, output=(output := tmp_path / f"out.{kind}"))
+    assert enrolled.predict(photos, "d", output=output) == (3, 0, 1)
+    (table := READERS[kind](output)).loc[1, "label"] = "mine"
+    save(table)
+    with pytest.raises(DynfewError, match=r"row 2 of .* was edited"):
+        enrolled.predict(photos, output=output)
+    assert READERS[kind](output)["label"][1] == "mine" and os.listdir(tmp_path) == [output.name]
+    save(table.drop(columns="check"))  # As release 0.3 wrote it.
+    assert enrolled.predict(photos[:1], output=output) == (1, 0, 0)
+
+
+@pytest.mark.parametrize("writes", range(3))
+def test_a_full_disk_leaves_the_old_rows_or_the_marker(
+    enrolled, pile, tmp_path, monkeypatch, writes
+):
+    enrolled.predict(pile / "b/100.png", output=(output := tmp_path / "out.csv"))
+    before, original, left = output.read_bytes(), disk.replacing, iter(range(writes, -1, -1))
+
+    def replacing(*path, **options):
+        if not next(left):
+            raise OSError(28, "No space left on device")
+        return original(*path, **options)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(disk, "replacing", replacing)
+        enrolled.predict(pile / "b/101.png", output=output)
+    assert output.read_bytes() == before or (tmp_path / "out.csv.unfinished").exists()
+    assert enrolled.predict(pile / "b/101.png", output=output) == (1, 0, 0)
+
+
+@pytest.mark.parametrize("kind", ["csv", "jsonl"])
+def test_names_that_escape_alike_get_a_row_each_and_a_replaced_photo_a_new_one(
+    enrolled, tmp_path, monkeypatch, kind
+):
+    paths = [tmp_path / f"{name}.png" for name in ("a\n", "a\\n", "b\udcff", "b\\xff")]
+    for path in paths:
+        picture(3, 90).save(path)
+    with cut_short(monkeypatch):
+        enrolled.predict(iter(paths[:1]), output=(output := tmp_path / f"out.{kind}"))
+    picture(4, 90).save(paths[0])
+    assert enrolled.predict(iter(paths), output=output) == (4, 0, 0)
+    assert [*READERS[kind](output)["label"]] == ["e", "d", "d", "d"]
+
+
 def test_an_address_is_no_place_to_write(enrolled, pile, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for write in (
@@ -202,13 +257,14 @@ def bucket(tmp_path_factory):
     root = tmp_path_factory.mktemp("s3")
     write_classes(root / "photos/pile", dict.fromkeys("abcd", 100), 1, 100)
     [port] = free_ports(1)
-    settings = {"ENDPOINT_URL": f"http://127.0.0.1:{port}", "REGION": "us-east-1"}
+    settings = {"ENDPOINT_URL_S3": f"http://127.0.0.1:{port}", "REGION": "us-east-1"}
     settings |= {"ACCESS_KEY_ID": "tester", "SECRET_ACCESS_KEY": "test-secret"}
     command = [
         "rclone",
         "serve",
         "s3",
         root,
+        "--dir-cache-time=0",
         f"--addr=127.0.0.1:{port}",
         "--auth-key=tester,test-secret",
         "-q",
@@ -222,10 +278,11 @@ def bucket(tmp_path_factory):
         while socket.socket().connect_ex(("127.0.0.1", port)):
             assert time.monotonic() < deadline and server.poll() is None
             time.sleep(0.1)
-        yield "s3://photos/pile"
+        yield types.SimpleNamespace(address="s3://photos/pile", folder=root / "photos")
 
 
 def test_a_slip_in_a_key_costs_one_row_and_in_a_prefix_none(enrolled, bucket, tmp_path):
+    bucket = bucket.address
     keys = [f"{bucket}/{name}" for name in ("a/100.png", "a//100.png", "../a.png", "\t.png")]
     output = tmp_path / "o.csv"
     assert enrolled.predict(keys, output=output) == (4, 0, 3)
@@ -236,9 +293,29 @@ def test_a_slip_in_a_key_costs_one_row_and_in_a_prefix_none(enrolled, bucket, tm
     assert output.read_bytes() == before
 
 
+@pytest.mark.parametrize("given", ["odd/", "odd/Möwe #1.png"])
+def test_a_replaced_object_is_scored_again(enrolled, bucket, tmp_path, monkeypatch, given):
+    (file := bucket.folder / "odd/Möwe #1.png").parent.mkdir(exist_ok=True)
+    for kind, expected in ((3, (1, 1, 0)), (4, (1, 0, 0))):
+        picture(3, 90).save(file)
+        with cut_short(monkeypatch):
+            enrolled.predict(f"s3://photos/{given}", output=tmp_path / "o.csv")
+        picture(kind, 90).save(file)
+        assert enrolled.predict(f"s3://photos/{given}", output=tmp_path / "o.csv") == expected
+    assert [*pandas.read_csv(tmp_path / "o.csv")["label"]] == ["e"]
+
+
 def test_a_cluster_that_loses_a_node_writes_one_machines_rows(
     enrolled, bucket, tmp_path, monkeypatch
 ):
+    class Deadly(Portable):
+        def __call__(self, photos):
+            if any(photo.path.endswith("deadly.png") for photo in photos):
+                os._exit(1)
+            return super().__call__(photos)
+
+    bucket = bucket.address
+    monkeypatch.setattr(job, "Portable", Deadly)
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Ray then keeps to loopback.
     monkeypatch.setenv("RAY_worker_niceness", "0")  # Or other tests would starve the workers.
@@ -260,12 +337,15 @@ def test_a_cluster_that_loses_a_node_writes_one_machines_rows(
             cluster.remove_node(second, allow_graceful=False)
 
         threading.Thread(target=kill, daemon=True).start()
-        dynfew.Gallery(enrolled.path).predict(bucket, output=output, cluster=cluster.address)
+        dynfew.Gallery(enrolled.path).predict(
+            [f"{bucket}/deadly.png", bucket], output=output, cluster=cluster.address
+        )
     finally:
         cluster.shutdown()
     alone, together = (
         sorted(map(json.loads, path.read_text().splitlines()), key=lambda row: row["path"])
         for path in (tmp_path / "alone.jsonl", output)
     )
+    assert together.pop()["error"] == "its worker died 3 times"
     assert len(alone) == 400 > rows_at_the_kill[0]
     assert together == [pytest.approx(row, abs=1e-3) for row in alone]

@@ -1,5 +1,6 @@
 """Photos in S3 and Google Cloud Storage. Credentials and endpoints come from the environment."""
 
+import contextlib
 import functools
 import os
 from collections.abc import Iterator
@@ -16,11 +17,11 @@ def is_remote(name: object) -> bool:
     return isinstance(name, str) and name.startswith(("s3://", "gs://"))
 
 
-def images_under(address: str) -> Iterator[str]:
-    """As the pages of the listing arrive. The address of one image gives itself."""
+def images_under(address: str) -> Iterator[tuple[str, str]]:
+    """Addresses and ETags, as the listing arrives. The address of one image gives itself."""
     bucket, prefix = _parts(address)
     if PurePosixPath(prefix).suffix.lower() in SUFFIXES:
-        yield address
+        yield address, ""
         return
     store = _store(bucket)
     try:
@@ -28,9 +29,17 @@ def images_under(address: str) -> Iterator[str]:
             path = PurePosixPath(entry["path"])
             below = path.parts[len(PurePosixPath(prefix).parts) :]
             if path.suffix.lower() in SUFFIXES and not any(is_hidden(Path(x)) for x in below):
-                yield f"{bucket}/{path}"
+                yield f"{bucket}/{path}", entry["e_tag"] or ""
     except Exception as error:  # The client has many kinds.
         raise DynfewError(f"cannot list {address}: {_cause(error)}") from error
+
+
+def etag(address: str) -> str:
+    """Empty if there is none to be had. `fetched` then says why."""
+    bucket, key = _parts(address)
+    with contextlib.suppress(Exception):
+        return _store(bucket).head(key)["e_tag"] or ""
+    return ""
 
 
 def fetched(address: str) -> bytes:
@@ -60,11 +69,12 @@ def _store(bucket: str) -> Any:
     with needing_extra("buckets", "a bucket"):
         from obstore.store import from_url
 
-    is_plain = any(
-        os.environ.get(f"AWS_ENDPOINT{x}", "").startswith("http://") for x in ("", "_URL")
-    )
+    endpoints = (os.environ.get(f"AWS_ENDPOINT{x}", "") for x in ("", "_URL", "_URL_S3"))
+    if any(each.startswith("http://") for each in endpoints):
+        # As `client_options`, this would replace all of the environment's, such as a proxy.
+        os.environ.setdefault("AWS_ALLOW_HTTP", "true")
     try:
-        return from_url(bucket, client_options={"allow_http": is_plain})
+        return from_url(bucket)
     except Exception as error:
         raise DynfewError(f"cannot open {bucket}: {_cause(error)}") from error
 

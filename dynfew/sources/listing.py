@@ -1,5 +1,6 @@
 """Names photos one by one as they are found, for jobs too large to list first."""
 
+import contextlib
 import functools
 import itertools
 import os
@@ -8,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple, cast
 
+from dynfew.base.streams import as_they_come, map_ahead
 from dynfew.errors import DynfewError
 from dynfew.images import reading
 from dynfew.images.reading import Box, File, ImageLike, Region
@@ -22,6 +24,7 @@ STANDARD_INPUT = "-"
 class Photo(NamedTuple):
     path: str  # or an address in a bucket
     box: Box | None = None
+    version: str = ""  # It changes when the file is replaced.
 
     def image(self, folder: str = "") -> ImageLike:
         """A relative path starts at `folder`. An object in a bucket is fetched."""
@@ -44,6 +47,22 @@ def photos_in(images: Images, layout: Layout, in_order: bool) -> Iterator[Photo]
     return itertools.chain(*map(opened, inputs.one_by_one(images)))
 
 
+def with_versions(photos: Iterable[Photo]) -> Iterator[Photo]:
+    """A bucket's listing gives them. An object that was named by itself costs a request."""
+
+    def look_up(photo: Photo) -> Photo:
+        if buckets.is_remote(photo.path):
+            return photo._replace(version=photo.version or buckets.etag(photo.path))
+        with contextlib.suppress(OSError):
+            status = os.stat(photo.path)
+            return photo._replace(version=f"{status.st_size} {status.st_mtime_ns}")
+        return photo
+
+    for some in as_they_come(photos, 256):
+        is_slow = any(buckets.is_remote(photo.path) and not photo.version for photo in some)
+        yield from map_ahead(look_up, some, 32, 32) if is_slow else map(look_up, some)
+
+
 def _opened(given: ImageLike, layout: Layout, in_order: bool) -> Iterable[Photo]:
     """It fails at once if there is nothing to read. Long listings stay lazy."""
     if not isinstance(given, str | os.PathLike):
@@ -51,7 +70,7 @@ def _opened(given: ImageLike, layout: Layout, in_order: bool) -> Iterable[Photo]
     if given == STANDARD_INPUT:
         return map(Photo, _standard_input())
     if buckets.is_remote(given):
-        listing = functools.partial(buckets.images_under, str(given))
+        listing = functools.partial(_objects, str(given))
     elif os.path.isdir(given) and not (in_order or layout.get("split")):
         listing = functools.partial(_walk, os.fspath(given), frozenset())
     else:
@@ -60,7 +79,11 @@ def _opened(given: ImageLike, layout: Layout, in_order: bool) -> Iterable[Photo]
     # A listing that is begun holds its folder open, and there may be thousands of them.
     if next(listing(), None) is None:
         raise DynfewError(f"{given} holds no images")
-    return map(Photo, listing())
+    return listing()
+
+
+def _objects(address: str) -> Iterator[Photo]:
+    return (Photo(name, None, etag) for name, etag in buckets.images_under(address))
 
 
 def _standard_input() -> Iterator[str]:
@@ -75,7 +98,7 @@ def _path_on(line: bytes) -> str:
     return os.fsdecode(line.rstrip(b"\r\n").removeprefix(b"\xef\xbb\xbf"))
 
 
-def _walk(folder: str, parents: frozenset[str]) -> Iterator[str]:
+def _walk(folder: str, parents: frozenset[str]) -> Iterator[Photo]:
     if (real := os.path.realpath(folder)) in parents:  # A link back to a parent.
         return
     with os.scandir(folder) as entries:
@@ -85,4 +108,4 @@ def _walk(folder: str, parents: frozenset[str]) -> Iterator[str]:
             if entry.is_dir():
                 yield from _walk(entry.path, parents | {real})
             elif reading.is_image(path) and path.suffix.lower() not in reading.RAW_SUFFIXES:
-                yield str(path)
+                yield Photo(str(path))

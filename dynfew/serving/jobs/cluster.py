@@ -1,14 +1,11 @@
-"""Scores photos on a Ray cluster. Ray runs a lost task again, so a node may die."""
+"""Scores photos on a Ray cluster. A lost task is tried again, so a worker or a node may die."""
 
 import contextlib
 import functools
-import json
+import itertools
 import logging
-import os
 from collections.abc import Iterator
 from typing import Any
-
-import numpy as np
 
 from dynfew.base.storage import Json
 from dynfew.base.streams import chunks
@@ -17,16 +14,14 @@ from dynfew.serving.jobs.scoring import Portable
 from dynfew.sources.listing import Photo
 
 _PHOTOS_A_TASK = 32
-# The listing goes to the cluster in waves that grow, so that rows come soon and memory stays flat.
-_FIRST_WAVE, _LARGEST_WAVE = 1024, 131_072
+_TASKS_A_CORE = 4  # Those that wait keep workers busy, and make an autoscaler add nodes.
+_TRIES = 3
 
 
 def rows_from(address: str, job: Portable, photos: Iterator[Photo]) -> Iterator[list[Json]]:
     """In the order in which the tasks finish."""
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     with needing_extra("cluster", "--cluster"):
         import ray
-        import ray.data
     with contextlib.ExitStack() as connection:
         if not ray.is_initialized():
             try:
@@ -34,35 +29,47 @@ def rows_from(address: str, job: Portable, photos: Iterator[Photo]) -> Iterator[
             except (ConnectionError, ValueError, RuntimeError) as error:
                 raise DynfewError(f"cannot reach a Ray cluster at {address}: {error}") from error
             connection.callback(ray.shutdown)
-        _quieten(ray.data.DataContext.get_current())
-        shared, size = ray.put(job), _FIRST_WAVE
-        while wave := next(chunks(photos, size), None):
-            tasks = [{"photos": json.dumps(each)} for each in chunks(wave, _PHOTOS_A_TASK)]
-            scored = ray.data.from_items(tasks, override_num_blocks=len(tasks)).map_batches(
-                functools.partial(_task, [shared]), batch_size=None, num_cpus=1
-            )
-            try:
-                for batch in scored.iter_batches(batch_size=None, prefetch_batches=0):
-                    yield from map(json.loads, batch["rows"])
-            except ray.exceptions.RayError as error:
-                cause = str(error).strip().splitlines()[-1]
-                raise DynfewError(
-                    f"the cluster failed, and the same command resumes: {cause}"
-                ) from error
-            size = min(4 * size, _LARGEST_WAVE)
+        try:
+            yield from _run(ray, job, chunks(photos, _PHOTOS_A_TASK))
+        except ray.exceptions.RayError as error:
+            cause = str(error).strip().splitlines()[-1]
+            raise DynfewError(
+                f"the cluster failed, and the same command resumes: {cause}"
+            ) from error
 
 
-def _quieten(context: Any) -> None:
-    context.enable_progress_bars = context.print_on_execution_start = False
-    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+def _run(ray: Any, job: Portable, groups: Iterator[list[Photo]]) -> Iterator[list[Json]]:
+    """A lost task's photos are tried one by one, to find any that kills its worker.
+
+    Ray's own retries are off: for a worker that runs out of memory they never end.
+    """
+    task, shared = ray.remote(num_cpus=1, max_retries=0)(_task), [ray.put(job)]
+    running: dict[Any, tuple[list[Photo], int]] = {}  # with the number of their try
+    deaths_in_a_row = 0
+    while True:
+        room = _TASKS_A_CORE * max(int(ray.cluster_resources().get("CPU", 0)), 1) - len(running)
+        running |= {task.remote(shared, x): (x, 1) for x in itertools.islice(groups, max(room, 0))}
+        if not running:
+            return
+        [done], _ = ray.wait([*running])
+        some, tries = running.pop(done)
+        try:
+            yield ray.get(done)
+            deaths_in_a_row = 0
+        except ray.exceptions.RayError as error:
+            deaths_in_a_row += tries == _TRIES
+            # An exception, or the death of every worker, is no photo's fault.
+            if isinstance(error, ray.exceptions.RayTaskError) or deaths_in_a_row > _PHOTOS_A_TASK:
+                raise
+            if tries < _TRIES:
+                running |= {task.remote(shared, [x]): ([x], tries + 1) for x in some}
+            else:
+                yield [job.scoring.row(some[0], {"error": f"its worker died {_TRIES} times"})]
 
 
-def _task(shared: list[Any], batch: dict[str, np.ndarray]) -> dict[str, list[str]]:
+def _task(shared: list[Any], photos: list[Photo]) -> list[Json]:
     """The job's reference is in a list, where Ray leaves it unopened."""
-    lists = (
-        [Photo(path, box and tuple(box)) for path, box in json.loads(x)] for x in batch["photos"]
-    )
-    return {"rows": [json.dumps(_job(*shared)(photos)) for photos in lists]}
+    return _job(*shared)(photos)
 
 
 @functools.lru_cache(1)

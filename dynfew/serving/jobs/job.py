@@ -17,7 +17,7 @@ from dynfew.serving.jobs.output import Output, Written
 from dynfew.serving.jobs.scoring import Portable, Scoring, columns, fetched, source_of
 from dynfew.sources.inputs import Images, one_by_one
 from dynfew.sources.layout import Layout
-from dynfew.sources.listing import is_streamed, photos_in
+from dynfew.sources.listing import is_streamed, photos_in, with_versions
 
 # Names are cheap to hold, and a GPU needs thousands to stay busy. Rows come a batch at a time.
 _PHOTOS_AT_ONCE = 8192
@@ -52,7 +52,8 @@ def run_job(
         "asked": repr((arguments, layout, label, exact, scoring.folder)),
     }
     with Output(path, columns(predictor.classifier, scoring.asked), job).opened() as output:
-        photos = (x for x in itertools.chain([first], listed) if output.claim(source_of(x)))
+        listed = with_versions(itertools.chain([first], listed))
+        photos = (x for x in listed if output.claim(source_of(x)))
         if cluster:
             from dynfew.serving.jobs.cluster import rows_from
 

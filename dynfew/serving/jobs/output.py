@@ -2,11 +2,13 @@
 
 Rows are appended, a line each. While the job is unfinished, a marker beside the file says which job
 it is. The same job then keeps the whole lines and goes on, and any other starts anew.
+
+A row's `check` has two halves. The first names its photo, and the second shows edits of its text.
 """
 
 import contextlib
 import csv
-import hashlib
+import functools
 import io
 import json
 import sqlite3
@@ -17,15 +19,17 @@ from typing import NamedTuple
 import filelock
 
 from dynfew.base import disk
-from dynfew.base.escaping import as_cell
+from dynfew.base.escaping import as_cell, checksum
 from dynfew.base.storage import Json
 from dynfew.base.streams import chunks
 from dynfew.errors import DynfewError, log
-from dynfew.serving.jobs.scoring import CORNERS, are_columns
+from dynfew.serving.jobs.scoring import are_columns
 
-_VERSION = 1
+_VERSION = 2
 _SUFFIXES = ".csv", ".jsonl", ".parquet"
 _ROWS_A_GROUP = 20_000
+# Not the numbers, whose last digits differ between machines.
+_CHECKED = "path", "verdict", "label", "known", "product", "error", "state"
 
 
 class Written(NamedTuple):
@@ -49,7 +53,7 @@ class Output:
         self._lines = path.with_name(f"{path.name}.rows") if suffix == ".parquet" else path
         # SQLite's own temporary database, which spills to the disk.
         self._seen = sqlite3.connect("", check_same_thread=False)
-        self._seen.execute("CREATE TABLE seen (key BLOB PRIMARY KEY, is_listed) WITHOUT ROWID")
+        self._seen.execute("CREATE TABLE seen (key TEXT PRIMARY KEY, is_listed) WITHOUT ROWID")
         self.written = Written(0, 0, 0)
 
     @contextlib.contextmanager
@@ -77,14 +81,16 @@ class Output:
 
     def claim(self, row: Json) -> bool:
         """Whether the photo of this row has none yet. From now on it has."""
-        key = _key({name: as_cell(x) for name, x in row.items()} if self._is_csv else row)
+        key = _key(row)
         is_new = not self._seen.execute("UPDATE seen SET is_listed = 1 WHERE key = ?", key).rowcount
         self._seen.execute("INSERT OR IGNORE INTO seen VALUES (?, 1)", key)
         return is_new
 
     def append(self, rows: list[Json]) -> None:
+        rows = [{name: as_cell(x) for name, x in r.items()} for r in rows] if self._is_csv else rows
+        rows = [row | {"check": _check(row)} for row in rows]
         if self._is_csv:
-            text = _as_csv([as_cell(row[name]) for name in self._columns] for row in rows)
+            text = _as_csv([row[name] for name in self._columns] for row in rows)
         else:
             text = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
         self._file.write(text.encode())
@@ -96,11 +102,8 @@ class Output:
 
     def _begin(self) -> None:
         marker = json.dumps(self._job).encode()
-        if self._path.exists() and not self._is_ours():
-            raise DynfewError(
-                f"{self._path} was not written by `dynfew predict`, or its columns were changed: "
-                "choose another name"
-            )
+        if self._path.exists():
+            self._require_ours()
         if self._marker.exists() and self._lines.exists():
             if self._marker.read_bytes() == marker:
                 self._resume()
@@ -108,28 +111,39 @@ class Output:
             log.warning(
                 f"{self._path} was begun with another gallery state or arguments: starting anew"
             )
-        # In this order, no kill leaves another job's rows under this one's marker.
-        with disk.replacing(self._lines) as file:
-            file.write(_as_csv([self._columns]).encode() if self._is_csv else b"")
-        with disk.replacing(self._marker) as file:
-            file.write(marker)
+        # In this order, no kill leaves lost rows without a marker, or old ones under this job's.
+        header = _as_csv([self._columns]).encode() if self._is_csv else b""
+        no_job = json.dumps({"version": _VERSION}).encode()
+        for path, data in ((self._marker, no_job), (self._lines, header), (self._marker, marker)):
+            with disk.replacing(path, like=self._path) as file:
+                file.write(data)
 
-    def _is_ours(self) -> bool:
-        """A column that a user has added makes it theirs."""
-        if not self._path.stat().st_size:
-            return True
-        with contextlib.suppress(ValueError, TypeError), self._path.open("rb") as file:
-            if self._lines != self._path:
-                import pyarrow.parquet as parquet
+    def _require_ours(self) -> None:
+        """A column or a cell that a user has changed makes it theirs."""
+        try:
+            edited = next((n for n, x in enumerate(self._old_rows(), 1) if _is_edited(x)), None)
+        except (ValueError, TypeError, csv.Error) as error:
+            raise DynfewError(
+                f"{self._path} was not written by `dynfew predict`, or its columns were changed: "
+                "choose another name"
+            ) from error
+        if edited:
+            raise DynfewError(f"row {edited} of {self._path} was edited: choose another name")
 
-                return are_columns(parquet.read_schema(file).names)
-            line = file.readline(100_000)
-            if not line.endswith(b"\n") and self._marker.exists():  # The first row was cut short.
-                return True
-            return are_columns(
-                line.decode().strip().split(",") if self._is_csv else json.loads(line)
-            )
-        return False
+    def _old_rows(self) -> Iterator[Json]:
+        """Any job's. In an unfinished one, a line may have been cut short."""
+        if self._lines != self._path and self._path.stat().st_size:
+            import pyarrow.parquet as parquet
+
+            with parquet.ParquetFile(self._path) as table:
+                _require_columns(tuple(table.schema_arrow.names))
+                yield from (row for some in table.iter_batches() for row in some.to_pylist())
+            return
+        with self._path.open("rb") as file:
+            lines = (x.decode() for x in file if x.endswith(b"\n") or not self._marker.exists())
+            if self._is_csv and (table := csv.DictReader(lines)).fieldnames:
+                _require_columns(tuple(table.fieldnames))
+            yield from table if self._is_csv else map(json.loads, filter(str.strip, lines))
 
     def _resume(self) -> None:
         """A photo that could not be read is tried again: it may have been half copied."""
@@ -185,10 +199,24 @@ class Output:
                 writer.write_table(arrow.Table.from_pylist(rows, schema))
 
 
-def _key(row: Json) -> tuple[bytes]:
+def _key(row: Json) -> tuple[str]:
     """Of the row's photo, as a query's parameters."""
-    cells = ("" if row[name] is None else str(row[name]) for name in ("path", *CORNERS))
-    return (hashlib.sha256("\0".join(cells).encode()).digest()[:16],)
+    return (str(row["check"]).partition("-")[0],)
+
+
+def _check(row: Json) -> str:
+    return f"{_key(row)[0]}-{checksum(map(row.get, _CHECKED))[:9]}"
+
+
+def _is_edited(row: Json) -> bool:
+    _require_columns(tuple(row))
+    return "check" in row and row["check"] != _check(row)
+
+
+@functools.cache
+def _require_columns(names: tuple[str, ...]) -> None:
+    if not are_columns(names):
+        raise ValueError(names)
 
 
 def _as_csv(rows: Iterable[Iterable[object]]) -> str:

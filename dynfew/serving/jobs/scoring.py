@@ -12,6 +12,7 @@ from dynfew.backbones.embedder import Embedder, Unloaded
 from dynfew.backbones.loading import Source
 from dynfew.backbones.runners import lite
 from dynfew.backbones.runners.interpreters import Interpreters
+from dynfew.base.escaping import checksum
 from dynfew.base.storage import Json
 from dynfew.base.streams import map_ahead
 from dynfew.gallery.prediction import Predictor
@@ -41,19 +42,21 @@ _LAST: dict[str, type] = {**dict.fromkeys(CORNERS, float), "error": str, "state"
 def columns(classifier: Classifier, asked: int | None) -> dict[str, type]:
     question = {} if asked is None else _OF_A_QUESTION
     part = _OF_A_PART if classifier.kind == "inspection" else {}
-    return _OF_ANY_ANSWER | question | part | _LAST
+    return _OF_ANY_ANSWER | question | part | _LAST | {"check": str}
 
 
 def are_columns(names: Sequence[str]) -> bool:
-    """Whether some job has just these, in this order."""
+    """Whether some job has just these, in this order. Release 0.3 wrote no `check`."""
+    names = [name for name in names if name != "check"]
     middles = itertools.product((_OF_A_QUESTION, {}), (_OF_A_PART, {}))
-    return any([*names] == [*_OF_ANY_ANSWER, *a, *b, *_LAST] for a, b in middles)
+    return any(names == [*_OF_ANY_ANSWER, *a, *b, *_LAST] for a, b in middles)
 
 
 def source_of(photo: Photo) -> Json:
-    """The cells that say which photo a row is of."""
-    corners = map(float, photo.box) if photo.box else [None] * 4
-    return {"path": as_text(photo.path), **dict(zip(CORNERS, corners, strict=True))}
+    """The cells that say which photo a row is of. Two paths may read alike once escaped."""
+    corners = [*map(float, photo.box)] if photo.box else [None] * 4
+    check = checksum([photo.path, *corners, photo.version])
+    return {"path": as_text(photo.path), **dict(zip(CORNERS, corners, strict=True)), "check": check}
 
 
 def fetched(photos: Sequence[Photo], folder: str = "") -> Iterator[Source]:
@@ -79,8 +82,6 @@ class Scoring:
     def __call__(self, scorer: Scorer, photos: Sequence[Photo]) -> Iterator[list[Json]]:
         """The rows of each batch."""
         names, listed = columns(self.classifier, self.asked), iter(photos)
-        # An unreadable photo is not `known`, which also keeps that column's type in pandas.
-        blank = dict.fromkeys(names) | {"known": False, "state": self.state}
         for batch in scorer(fetched(photos, self.folder), len(photos), self.asked, top_k=1):
             spot = zip(CORNERS, batch.columns.get("spot", np.zeros(0)).T, strict=False)
             found = batch.columns | {f"spot_{corner}": values for corner, values in spot}
@@ -91,9 +92,14 @@ class Scoring:
             }
             answers = iter(by_row(cells))
             yield [
-                blank | ({"error": item.error} if item.error else next(answers)) | source_of(photo)
+                self.row(photo, {"error": item.error} if item.error else next(answers))
                 for item, photo in zip(batch.items, listed, strict=False)
             ]
+
+    def row(self, photo: Photo, cells: Json) -> Json:
+        """An unreadable photo is not `known`, which also keeps that column's type in pandas."""
+        blank = dict.fromkeys(columns(self.classifier, self.asked)) | {"known": False}
+        return blank | cells | source_of(photo) | {"state": self.state}
 
 
 @dataclasses.dataclass(frozen=True)
