@@ -15,16 +15,18 @@ import pytest
 from playwright.sync_api import expect
 
 import dynfew
+from dynfew.backbones.weights import download
 from dynfew.labelling.review.findings import Findings
 from dynfew.labelling.review.server import serving
 from dynfew.labelling.review.session import Session
-from tests import browsers
+from tests import browsers, test_download
 from tests.browsers import press, settle, text, until
 from tests.conftest import CLASSES
 from tests.helpers import encode, picture, write_classes
 
 HOSTILE = '<img src=x onerror="document.title=1">'
 expect.set_options(timeout=30_000)
+mirror = test_download.mirror
 
 
 in_both_browsers = pytest.mark.parametrize("browser", ["chromium", "firefox"], indirect=True)
@@ -719,6 +721,50 @@ def test_names_with_commas_outlast_a_restart(opened, tmp_path, pile, backbone):
     settle(page)
     expect((page := restarted()).locator("#search-list span")).to_have_count(3)
     assert page.evaluate("state.server.is_inspection")
+
+
+def test_the_download_for_names_is_offered_shown_cancelled_and_resumed(
+    opened,
+    tmp_path,
+    backbone,
+    mirror,
+    monkeypatch,
+):
+    """The download is real, and the text tower that would follow it is not."""
+    gallery, go_on, original = (
+        dynfew.Gallery(tmp_path / "g"),
+        threading.Semaphore(),
+        download._pieces,
+    )
+
+    def slowly(url, start, end):
+        return (x for x in original(url, start, end) if len(x) < 999 or go_on.acquire(timeout=60))
+
+    def enroll(description, **_):
+        download.fetch(mirror.url, "vision_model.")
+        photos = write_classes(tmp_path / "photos", dict.fromkeys(description, 1))
+        dynfew.Gallery(gallery.path).enroll(photos, backbone=backbone)
+
+    monkeypatch.setattr(download, "_pieces", slowly)
+    monkeypatch.setattr(gallery, "enroll", enroll)
+    (page := opened(gallery)).fill("#names", "glass, metal, paper")
+    click(page, "Begin")
+    assert "1.1 GB" in text(page, "dialog") and not mirror.sent
+    click(page, "Download")
+    until(page, "document.querySelector('main progress')?.value === 1")
+    click(page, "Cancel")
+    expect(page.locator("#listed span")).to_have_count(3)
+    go_on.release(99)
+    mirror.troubles = [None, None, *["early"] * 5]
+    for name in ("Begin", "Download"):
+        click(page, name)
+    until(page, "document.getElementById('failure')")
+    assert "broke off" in text(page, "#failure") and not gallery.revision()
+    mirror.sent = 0
+    for name in ("Begin", "Download"):
+        click(page, name)
+    until(page, "state.server.has_begun")
+    assert [*gallery.classes()] == ["glass", "metal", "paper"] and 0 < mirror.sent < 3_000_000
 
 
 def test_a_photo_of_the_pile_that_is_taught_keeps_its_path(gallery, pile):

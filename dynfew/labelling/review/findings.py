@@ -2,10 +2,11 @@
 
 import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import dynfew
+from dynfew.base.progress import watcher
 
 Json = dict[str, Any]
 
@@ -18,6 +19,30 @@ _WATCH_SECONDS = 0.5
 
 class _OutdatedError(Exception):
     """Stops long work on a state that has changed."""
+
+
+class NameReading:
+    """Enrols classes by their names alone. That may first take a long download."""
+
+    def __init__(self, enrol: Callable[[], object]) -> None:
+        self.work: Json | None = {"task": "Reading the names"}
+        self.error: str | None = None
+        self.is_cancelled = False  # What has arrived by then is kept for the next try.
+        threading.Thread(target=self._run, args=[enrol], daemon=True).start()
+
+    def _run(self, enrol: Callable[[], object]) -> None:
+        watcher.set(self._report)
+        try:
+            enrol()
+        except (dynfew.DynfewError, OSError) as error:
+            self.error = str(error)
+        finally:
+            self.work = None
+
+    def _report(self, task: str, done: int, total: int | None) -> None:
+        self.work = {"task": task.capitalize(), "done": done, "of": total}
+        if self.is_cancelled:
+            raise dynfew.DynfewError("cancelled")
 
 
 class Findings:
@@ -51,6 +76,7 @@ class Findings:
 
     def _keep_up(self) -> None:
         """It also notices changes from the terminal."""
+        watcher.set(self._report_download)
         while not self._is_closed:
             try:
                 if self._is_due.wait(_WATCH_SECONDS) or self._gallery.revision() != self._revision:
@@ -114,6 +140,10 @@ class Findings:
             self._photos[:count], indices, backbone=self._backbone, progress=progress
         )
         self.answers = self.answers | dict(zip(indices, found, strict=True))
+
+    def _report_download(self, task: str, done: int, total: int | None) -> None:
+        if task.startswith("downloading"):
+            self.work = {"task": "Downloading the backbone (MB)", "done": done, "of": total}
 
     def _report(self, task: str, done: int | None = None, is_needed: bool = False) -> None:
         self.work = {"task": task} | (

@@ -126,7 +126,6 @@ def _app(session: Session, port: int, token: str) -> flask.Flask:
 
     actions: dict[str, Callable[[], Json]] = {
         "start": lambda: session.start(
-            _page(),
             _field("inspection", bool | None),
             _listed("names", str),
             _field("read_names", bool),

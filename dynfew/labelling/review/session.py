@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import dynfew
-from dynfew.labelling.review.findings import Findings, Json
+from dynfew.labelling.review.findings import Findings, Json, NameReading
 from dynfew.labelling.review.marks import BAD, BEGUN, NOT, PLANNED, RIGHT, Mark, Marks
 
 _ANSWERS = "none of these", "bad photo"  # that the page offers beside the classes
@@ -48,7 +48,7 @@ class Session:
         self.photos = random.Random(0).sample(photos, len(photos))
         self.places = [place(os.path.abspath(x), getattr(x, "box", None)) for x in self.photos]
         self.skipped: frozenset[int] = frozenset()
-        self.is_reading_names = False
+        self.reading: NameReading | None = None
         self.done, self.undone = (collections.defaultdict[str, list[Step]](list) for _ in range(2))
         self._lock = threading.Lock()
         self.findings = Findings(gallery, self.photos, backbone)
@@ -57,23 +57,20 @@ class Session:
     def close(self) -> None:
         self.findings.close()
 
-    def start(self, page: str, inspection: bool | None, names: list[str], read_names: bool) -> Json:
+    def start(self, inspection: bool | None, names: list[str], read_names: bool) -> Json:
         """With `inspection` None, it only keeps the names, and the page asks again."""
-        self._plan(names, None)
-        if names and read_names:
-            with self._step(page, Step(f"named {len(names)} classes")):
-                self._enroll(description={name: name for name in names})
-        self._plan(names, inspection)
-        return {}
-
-    def _plan(self, names: list[str], inspection: bool | None) -> None:
         self._require_names(*names)
+        if self.reading:
+            self.reading.is_cancelled, self.reading = True, None
+        if names and read_names:
+            self.reading = NameReading(lambda: self._enroll(description={x: x for x in names}))
         kinds = [] if inspection is None else ["inspection" if inspection else "classifier"]
         with self._writing():
             self.marks.keys = [*dict.fromkeys(names)]
             marks = {mark for mark in self.marks.all if mark[0] not in (PLANNED, BEGUN)}
             marks |= {(PLANNED, "", name) for name in names} | {(BEGUN, x, "") for x in kinds}
             self.marks.keep(frozenset(marks), self._classes())
+        return {}
 
     def label(
         self,

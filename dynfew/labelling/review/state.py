@@ -46,7 +46,7 @@ class State:
 
     def __call__(self, looking: Looking) -> Json:
         session = self.session
-        findings = self.session.findings
+        findings, reading = session.findings, session.reading
         revision = self._gallery.revision()
         self._revision = revision
         # Before the findings are read, or old ones could pass as current.
@@ -69,7 +69,7 @@ class State:
             "revision": revision,
             "has_begun": bool(stored["classes"]) or bool(session.marks.kind()),
             "is_inspection": session.is_inspection(),
-            "is_reading_names": session.is_reading_names,
+            "reading": reading and {"work": reading.work, "error": reading.error},
             "can_read_names": (stored["backbone"] or session.backbone) in (None, DEFAULT_BACKBONE),
             "classes": [*classes.items()],
             "keys": session.marks.keys,

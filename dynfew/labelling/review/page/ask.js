@@ -6,7 +6,7 @@ async function ask(file) {
   if (!state.server?.classes.length) return;
   const asked = { file, answer: null };
   set({ asked });
-  const answer = await request(address("ask"), { ...POST, body: file });
+  const answer = await request(address("ask"), { method: "POST", body: file });
   if (state.asked === asked) set({ asked: answer && { file, answer } }); // A later photo wins.
 }
 

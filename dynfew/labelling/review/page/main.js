@@ -132,14 +132,10 @@ function header() {
 
 function status() {
   const { work, error } = state.server;
-  const doing =
-    work &&
-    `${work.task}${work.of ? `: ${work.done.toLocaleString()} of ${work.of.toLocaleString()}` : "…"}`;
   return h(
     "div",
     { id: "work", role: "status", class: error ? "error" : null },
-    h("span", {}, error ?? (state.pending ? "Saving…" : doing)),
-    work?.of && h("progress", { max: work.of, value: work.done }),
+    error ?? (state.pending ? "Saving…" : work && progress(work)),
   );
 }
 

@@ -22,6 +22,11 @@ const verdictBadge = (verdict, label) =>
   h("span", { class: `badge ${verdict}` }, { none: "none of these" }[verdict] ?? verdict);
 const checking = (part) => !isCurrent(part) && h("span", { class: "badge checking" }, "checking…");
 
+const progress = ({ task, done, of }) => [
+  h("span", {}, of ? `${task}: ${done.toLocaleString()} of ${of.toLocaleString()}` : `${task}…`),
+  of > 0 && h("progress", { max: of, value: done }),
+];
+
 // A text field for the part of the state that is called `name`.
 const field = (id, placeholder, name, onsubmit, props = {}) =>
   h(

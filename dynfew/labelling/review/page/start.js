@@ -13,6 +13,7 @@ function namesIn({ names, splits }) {
 }
 
 // With `inspection` null, the server only keeps the names, so that they outlast a restart.
+// Any call cancels a reading of names that is under way.
 function start(inspection, readNames = false) {
   clearTimeout(start.timer);
   const listed = namesIn(state.start);
@@ -22,7 +23,7 @@ function start(inspection, readNames = false) {
 
 function startView() {
   const { isInspection, names, splits } = state.start;
-  const { can_read_names, is_reading_names } = state.server;
+  const { can_read_names, reading } = state.server;
   const listed = namesIn(state.start);
   const change = (values) => {
     set({ start: { ...state.start, ...values } });
@@ -46,13 +47,15 @@ function startView() {
           `Sort the pile by what these ${listed.length} names say?`,
           "That saves many labels. The first time, it downloads 1.1 GB.",
           ["Begin without", () => start(false)],
-          ["Download and sort", () => start(false, true)],
+          ["Download and sort", () => start(null, true)],
         ),
   );
-  if (is_reading_names)
-    return empty(
-      "Reading the names",
-      button({ id: "cancel", onclick: () => request(address("cancel"), POST) }, "Cancel"),
+  if (reading?.work)
+    return div(
+      "card empty",
+      h("h2", {}, "Reading the names"),
+      div("row", progress(reading.work)),
+      button({ id: "cancel", onclick: once(() => start(null)) }, "Cancel"),
     );
   const title = isInspection
     ? "Your products, if there are several"
@@ -92,6 +95,7 @@ function startView() {
         }),
         "A comma begins another name",
       ),
+    reading?.error && h("p", { id: "failure", class: "error", role: "alert" }, reading.error),
     h(
       "div",
       { class: "row", key: "begin" },

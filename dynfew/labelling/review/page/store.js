@@ -3,7 +3,6 @@
 const token = new URLSearchParams(location.search).get("token");
 const page = crypto.randomUUID();
 const address = (path, query = {}) => `${path}?${new URLSearchParams({ ...query, page, token })}`;
-const POST = { method: "POST" };
 // After an action, or a new photo, a second press within this time is a slip.
 const SETTLE_MS = 300;
 
@@ -180,7 +179,7 @@ let queue = Promise.resolve();
 // Changes reach the server in order, and the page goes on without waiting for them.
 function send(path, body, query) {
   const options = {
-    ...POST,
+    method: "POST",
     body: body instanceof Blob ? body : JSON.stringify(body),
     headers: { "Content-Type": "application/json" },
   };
