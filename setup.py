@@ -4,8 +4,8 @@ from setuptools import find_packages, setup
 
 # For every pretrained backbone but the two ViTs. KerasHub reads hf:// weights with safetensors.
 BACKBONES = ["keras-hub>=0.32,<0.33", "safetensors"]
-BUCKETS = ["obstore>=0.8"]  # Earlier ones cannot fetch a key such as `Möwe.jpg` or `a#1.jpg`.
-CLUSTER = [*BUCKETS, "ray[client]>=2.56"]
+BUCKETS = ["obstore>=0.11"]  # Earlier ones may ignore $AWS_ENDPOINT_URL_S3, or fail on `a#1.jpg`.
+CLUSTER = [*BUCKETS, "ray[client]>=2.61"]  # The one that has been run under ray://
 
 setup(
     name="dynfew",

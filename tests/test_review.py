@@ -108,7 +108,8 @@ def test_only_the_printed_address_on_loopback_is_served(gallery, photos):
         assert status("/move", body=merge, Origin="http://other.example") == 403
         assert status("/photo/6") == status("/page/../server.py") == 404
         assert status("/label", body=label | {"photos": [str(photos / "e/0.png")]}) == 400
-        assert status("/label", body=label | {"photos": [-1]}) == 404
+        assert status("/label", body=label | {"photos": [-1]}) == 400
+        assert status("/label", body=label | {"photos": [6]}) == 404
         assert status("/label", body=label | {"label": "\ud800"}) == 400
     assert gallery.classes() == CLASSES
 

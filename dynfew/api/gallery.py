@@ -508,6 +508,8 @@ class Gallery:
 
         # A secret that was saved by `echo` ends in a line break, which no header can hold.
         token = (token or os.environ.get("DYNFEW_TOKEN") or "").strip()
+        if keep == "":  # As a path, it would be the current folder.
+            raise DynfewError("keep is empty, as when a script's variable is not set")
         keeper = None if keep is None else Keeper(local(keep), keep_share, keep_megabytes)
         serve(self.path, host, port, token, on_ready, stop or threading.Event(), keeper)
 

@@ -4,6 +4,8 @@ Answers TF Serving's REST API for a gallery, as the model `dynfew`, and follows 
 prints its address when it is ready. Another host than loopback needs a token.
 """
 
+from typing import Any
+
 from absl import flags
 
 import dynfew
@@ -24,7 +26,7 @@ def define(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues, _: list[str]) -> None:
     names = "host", "port", "token", "keep", "keep_share", "keep_megabytes"
-    settings = {name: values[name].value for name in names}
+    settings: dict[str, Any] = {name: values[name].value for name in names}
     dynfew.Gallery(values.gallery).serve(**settings, on_ready=lambda x: print(x, flush=True))
 
 

@@ -94,7 +94,7 @@ def _typical_of(count: int) -> str:
 
 
 def _similar(count: int) -> str:
-    return f"{count} similar photos" if count > 1 else "a photo unlike the others"
+    return f"{count} similar photos" if count > 1 else "a photo in a group of its own"
 
 
 def _groups(rows: np.ndarray, count: int) -> list[np.ndarray]:

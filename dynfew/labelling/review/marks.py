@@ -7,7 +7,7 @@ from pathlib import Path
 from dynfew.base import disk, storage
 from dynfew.errors import DynfewError
 
-_VERSION = 1
+_VERSION = 2
 BAD, RIGHT, NOT, PLANNED = "bad photo", "rightly labelled", "not of the class", "planned class"
 BEGUN = "begun as"
 # One of those five, a photo's path and box or an example's id or a gallery's kind, and a label if

@@ -7,9 +7,10 @@ import secrets
 import socket
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import flask
+import msgspec
 from werkzeug.exceptions import HTTPException
 from werkzeug.serving import make_server
 
@@ -23,7 +24,6 @@ from dynfew.labelling.review.state import Looking, State
 _HOST = "127.0.0.1"
 _MOST_UPLOAD_BYTES = 100_000_000
 _SMALL, _LARGE, _HUGE = 192, 512, 1200
-_ROLES = "class", "defect", "stranger", "bad", "back"
 _OLD_ADDRESS = "This address is from an earlier run. Open the one that `dynfew review` printed."
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; img-src 'self' data:; script-src 'self'; "
@@ -32,6 +32,28 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cross-Origin-Resource-Policy": "same-origin",
 }
+
+
+_Number = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+
+
+class _Body(msgspec.Struct):
+    """All that the page sends. Each action reads some of it."""
+
+    label: str = ""
+    to: str = ""
+    role: Literal["class", "defect", "stranger", "bad", "back"] = "class"
+    photos: tuple[_Number, ...] = ()
+    others: tuple[_Number, ...] = ()
+    grid: tuple[str, str] | None = None
+    ids: tuple[_Number, ...] | None = None
+    example: _Number = 0
+    older: _Number | None = None
+    inspection: bool | None = None
+    names: tuple[str, ...] = ()
+    read_names: bool = False
+    max_error: float = 0
+    format: str = ""
 
 
 @contextlib.contextmanager
@@ -84,6 +106,7 @@ def _app(session: Session, port: int, token: str) -> flask.Flask:
     @app.errorhandler(HTTPException)
     @app.errorhandler(dynfew.DynfewError)
     @app.errorhandler(OSError)
+    @app.errorhandler(msgspec.DecodeError)
     def explain(error: Exception) -> tuple[Json | str, int]:
         if not isinstance(error, HTTPException):
             return {"error": str(error)}, 400
@@ -108,10 +131,6 @@ def _app(session: Session, port: int, token: str) -> flask.Flask:
     def example(number: int) -> flask.Response:
         return _jpeg(gallery.picture(number))
 
-    def photos(name: str) -> list[int]:
-        found = _listed(name, int)
-        return found if all(0 <= x < len(session.photos) for x in found) else flask.abort(404)
-
     def with_photos(step: Step) -> Json:
         shown = {x: [*map(state_for.photo, getattr(step, x))] for x in ("photos", "others")}
         return {
@@ -121,43 +140,32 @@ def _app(session: Session, port: int, token: str) -> flask.Flask:
             **shown,
         }
 
-    def role() -> str:
-        return found if (found := _field("role", str)) in _ROLES else flask.abort(400)
-
-    actions: dict[str, Callable[[], Json]] = {
-        "start": lambda: session.start(
-            _field("inspection", bool | None),
-            _listed("names", str),
-            _field("read_names", bool),
-        ),
-        "label": lambda: session.label(
-            _page(),
-            photos("photos"),
-            _field("label", str),
-            role(),
-            photos("others"),
-            _field("grid", list | None),
-        ),
-        "teach": lambda: session.teach(
-            _page(), flask.request.get_data(), *(flask.request.args[x] for x in ("label", "role"))
-        ),
-        "move": lambda: session.move(
-            _page(),
-            _field("label", str),
-            _field("to", str),
-            None if _field("ids", list | None) is None else _listed("ids", int),
-            role(),
-        ),
-        "delete": lambda: session.delete(_field("label", str | None), _listed("ids", int)),
-        "confirm": lambda: session.confirm(_page(), _field("example", int), _field("label", str)),
-        "budget": lambda: session.set_budget(_page(), _field("max_error", float | int)),
-        "skip": lambda: session.skip(_page(), photos("photos")),
-        "undo": lambda: with_photos(session.undo(_page(), _field("older", int | None))),
-        "redo": lambda: with_photos(session.redo(_page())),
-        "save": lambda: saving.save(state_for, _field("format", str), {*photos("out")}),
+    actions: dict[str, Callable[[str, _Body], Json]] = {
+        "start": lambda _, x: session.start(x.inspection, x.names, x.read_names),
+        "label": lambda page, x: session.label(page, x.photos, x.label, x.role, x.others, x.grid),
+        "move": lambda page, x: session.move(page, x.label, x.to, x.ids, x.role),
+        "delete": lambda _, x: session.delete(x.label or None, x.ids or ()),
+        "confirm": lambda page, x: session.confirm(page, x.example, x.label),
+        "budget": lambda page, x: session.set_budget(page, x.max_error),
+        "skip": lambda page, x: session.skip(page, x.photos),
+        "undo": lambda page, x: with_photos(session.undo(page, x.older)),
+        "redo": lambda page, _: with_photos(session.redo(page)),
+        "save": lambda _, x: saving.save(state_for, x.format, {*x.others}),
     }
-    for name, action in actions.items():
-        app.add_url_rule(f"/{name}", name, action, methods=["POST"])
+
+    @app.post(f"/<any({', '.join(actions)}):name>")
+    def act(name: str) -> Json:
+        body = msgspec.json.decode(flask.request.get_data(), type=_Body)
+        if any(index >= len(session.photos) for index in (*body.photos, *body.others)):
+            flask.abort(404)
+        return actions[name](_page(), body)
+
+    @app.post("/teach")
+    def teach() -> Json:
+        request = flask.request
+        return session.teach(
+            _page(), request.get_data(), request.args["label"], request.args["role"]
+        )
 
     @app.post("/ask")
     def ask() -> Json:
@@ -170,17 +178,6 @@ def _app(session: Session, port: int, token: str) -> flask.Flask:
         return answer.as_dict() | shown | {"nearest": nearest}
 
     return app
-
-
-def _field(name: str, kind: Any) -> Any:
-    body = flask.request.get_json()
-    value = body.get(name) if isinstance(body, dict) else ...
-    return value if isinstance(value, kind) else flask.abort(400)
-
-
-def _listed(name: str, kind: type) -> list[Any]:
-    values = _field(name, list)
-    return values if all(type(value) is kind for value in values) else flask.abort(400)
 
 
 def _page() -> str:

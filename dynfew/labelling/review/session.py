@@ -57,7 +57,7 @@ class Session:
     def close(self) -> None:
         self.findings.close()
 
-    def start(self, inspection: bool | None, names: list[str], read_names: bool) -> Json:
+    def start(self, inspection: bool | None, names: Sequence[str], read_names: bool) -> Json:
         """With `inspection` None, it only keeps the names, and the page asks again."""
         self._require_names(*names)
         if self.reading:
@@ -75,10 +75,10 @@ class Session:
     def label(
         self,
         page: str,
-        photos: list[int],
+        photos: Sequence[int],
         label: str,
         role: str,
-        others: list[int],
+        others: Sequence[int],
         grid: Sequence[str] | None = None,
     ) -> Json:
         """The `others` are not of this class. The role "back" takes the role "bad" away."""
@@ -102,7 +102,7 @@ class Session:
             self._relabel(example.label if is_named else "", label, [example.id], role)
             return {"trouble": []}
 
-    def move(self, page: str, label: str, to: str, ids: list[int] | None, role: str) -> Json:
+    def move(self, page: str, label: str, to: str, ids: Sequence[int] | None, role: str) -> Json:
         """Without `ids`, it renames or merges the class, whose marks and key go along.
 
         An empty label stands for the counter-examples.
@@ -117,7 +117,7 @@ class Session:
                 return {"moved": 0}
             return {"moved": self._relabel(label, to, ids, role)}
 
-    def delete(self, label: str | None, ids: list[int]) -> Json:
+    def delete(self, label: str | None, ids: Sequence[int]) -> Json:
         """With no label, of the counter-examples. Nothing from before it can be undone by a key.
 
         Their photos in the pile are set aside, or the page would offer them again.
@@ -141,7 +141,7 @@ class Session:
             self.gallery.enroll(max_error=max_error, fit=False)
         return {}
 
-    def skip(self, page: str, photos: list[int]) -> Json:
+    def skip(self, page: str, photos: Sequence[int]) -> Json:
         """With no photos, all that were skipped are suggested again."""
         with self._step(page, Step(f"skipped {len(photos)}", photos=photos, skipped={*photos})):
             self.skipped = self.skipped if photos else frozenset()
@@ -214,7 +214,7 @@ class Session:
     def _classes(self) -> dict[str, int]:
         return self.gallery.classes() if self.gallery.revision() else {}
 
-    def _relabel(self, label: str, to: str, ids: list[int] | None, role: str) -> int:
+    def _relabel(self, label: str, to: str, ids: Sequence[int] | None, role: str) -> int:
         self._require_names(to)
         is_defect, is_product = role == "defect", role != "defect" and self.is_inspection()
         return self.gallery.relabel(

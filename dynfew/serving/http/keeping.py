@@ -57,7 +57,7 @@ class Keeper:
         """The digest draws the sample, whatever the verdict, so a photo has only one chance."""
         digest = reading.digest(image)
         part = _RANDOM if int(digest[:8], 16) < self._share * 16**8 else _UNSURE
-        name = f"{digest[:32]}.{str(decoding.format_of(image[:16])).lower()}"
+        name = f"{digest}.{str(decoding.format_of(image[:16])).lower()}"
         is_wanted = part == _RANDOM or answer["verdict"] in ("unsure", "none")
         if not is_wanted or any((self._folder / x / name).exists() for x in _SHARES_OF_LIMIT):
             return

@@ -37,6 +37,7 @@ class Metrics:
                 self._confidence.observe(float(confidence))
             if verdict not in ("", "none"):
                 self._labels.labels(label).inc()
+                self._known.add(label)
 
     def follow(self, version: int, labels: Collection[str], verdicts: Collection[str]) -> None:
         """A class that has left the gallery leaves the metrics too."""

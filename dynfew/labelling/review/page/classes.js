@@ -121,7 +121,7 @@ function examplesCard() {
     question(
       `Delete ${plural(ids.length, "example")} for good?`,
       "This cannot be undone, and Undo stops here. The photos' own files stay, and the pile sets them aside.",
-      ["Delete", () => (set({ picked: new Set() }), send("delete", { label: open || null, ids }))],
+      ["Delete", () => (set({ picked: new Set() }), send("delete", { label: open, ids }))],
     );
   const modeButton = (name, text) =>
     button(

@@ -129,7 +129,7 @@ function finishView() {
       {
         disabled: !revision || state.pending > 0 || (format === "folders" && !isCurrent("answers")),
         onclick: once(async () => {
-          const done = await send("save", { format, out: clickedOut() });
+          const done = await send("save", { format, others: clickedOut() });
           if (done)
             question(
               "Saved",

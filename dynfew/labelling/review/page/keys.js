@@ -38,7 +38,8 @@ document.onkeydown = (event) => {
   // A button that was reached by the keyboard keeps its own keys.
   if (["Enter", " "].includes(key) && target.matches("button:focus-visible, summary")) return;
   const field = isInField ? target : searchField();
-  const isSearching = field?.value || (field && key === "Enter" && state.arrowed !== null);
+  const hasText = isInField ? field.value : state.query;
+  const isSearching = field && (hasText || (key === "Enter" && state.arrowed !== null));
   let action = !isSearching && shortcut(event);
   if (key === "Enter" && isSearching) action = () => field.form.requestSubmit();
   if (/^Arrow(Up|Down)$/.test(key) && field?.onarrow) action = () => field.onarrow(key);
