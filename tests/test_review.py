@@ -473,11 +473,11 @@ def test_a_group_agrees_with_its_guess_and_a_photo_can_get_its_own_class(opened,
 def test_skipping_brings_more_photos_and_a_failed_backbone_is_named(
     opened, gallery, pile, tmp_path
 ):
-    page, seen = opened(gallery, pile), []
+    page, seen = opened(gallery, pile[::6]), []
     while settle(page) or page.locator("#skip").count():
         seen += page.evaluate("[state.current, ...state.current.similar].map((x) => x.index)")
         page.click("#skip")
-    assert len(seen) == len({*seen}) > 100
+    assert len(seen) == len({*seen}) > 16  # Of near copies, only one is offered.
     click(page, "Show them again")
     expect(page.locator("#skip")).to_be_visible()
     broken = opened(dynfew.Gallery(tmp_path / "other"), pile, str(tmp_path))

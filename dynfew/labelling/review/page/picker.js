@@ -39,8 +39,8 @@ function askAboutNew(label, use, other, isMeant) {
   const make = (role) => () => use({ label, role });
   const ways = state.server.is_inspection
     ? [
+        ["A kind of defect", make("defect")], // First, since a slip then passes no faulty part.
         ["Good parts of a new product", make("class")],
-        ["A kind of defect", make("defect")],
       ]
     : [[`Make the class “${label}”`, make("class")]];
   const match = other ? [[`Use “${other.name}”`, () => use(other)]] : [];
