@@ -1,7 +1,6 @@
 """Image formats inside a graph.
 
-A decoder that fails takes its whole batch with it, so each format first reads its header, and
-says whether it can decode the file to the same pixels as Pillow.
+Each first reads its header, and says whether it can decode the file to the same pixels as Pillow.
 """
 
 import functools
@@ -22,7 +21,7 @@ class Header(NamedTuple):
     width: tf.Tensor
     height: tf.Tensor
     exif: tf.Tensor  # an offset, or 0
-    decode: Callable[[], tf.Tensor]  # to uint8 [H, W, 3 or 4]
+    decode: Callable[[], tf.Tensor]  # to uint8 [H, W, 3 or 4], or to no rows if the file is cut off
 
 
 def jpeg(file: File) -> Header:
@@ -62,22 +61,21 @@ def jpeg(file: File) -> Header:
     end = tf.reduce_min(tf.concat([markers[~within], [file.size]], 0))
     is_large = width * height > MAX_PIXELS
 
-    has_end = file.number(end + 1) == 0xD9
-
-    def decode(ending: bytes = JPEG_ENDINGS[0]) -> tf.Tensor:
-        # After a sound file, the filler would make the decoder log that it is corrupt.
-        text = file.part(0, end) + tf.where(has_end, b"\xff\xd9", ending)
+    def ended(ending: bytes) -> tf.Tensor:
+        text = file.part(0, end) + ending
         at = functools.partial(tf.io.decode_jpeg, text, 3, dct_method="INTEGER_ACCURATE")
         return tf.cond(is_large, lambda: at(ratio=8), at)
 
-    # A file without its end marker is whole if its pixels do not depend on how it is ended.
-    usable = tf.cond(
-        is_sound & ~has_end,
-        lambda: tf.reduce_all(tf.equal(*map(decode, JPEG_ENDINGS))),
-        lambda: is_sound,
-    )
+    def if_whole() -> tf.Tensor:
+        """A file without its end marker is whole if its pixels do not depend on how it is ended."""
+        image, other = map(ended, JPEG_ENDINGS)
+        return tf.cond(tf.reduce_all(image == other), lambda: image, lambda: image[:0])
+
+    def decode() -> tf.Tensor:
+        return tf.cond(file.number(end + 1) == 0xD9, lambda: ended(b"\xff\xd9"), if_whole)
+
     reduction = tf.where(is_large, int64(8), 1)
-    return Header(usable, width // reduction, height // reduction, exif, decode)
+    return Header(is_sound, width // reduction, height // reduction, exif, decode)
 
 
 def png(file: File) -> Header:
@@ -114,7 +112,7 @@ def png(file: File) -> Header:
 
 
 def _to_8_bits(pixels: tf.Tensor, distinct: tf.Tensor) -> tf.Tensor:
-    """As `data.levels.to_8_bits`, with levels from the `distinct` channels."""
+    """As `images.levels.to_8_bits`, with levels from the `distinct` channels."""
     some = tf.reshape(distinct, [-1])[:: 1 + tf.size(distinct) // levels.SAMPLE]
     some = tf.sort(tf.cast(some, tf.float32))
     low, high = some[tf.size(some) // levels.OUTLIERS], some[-1 - tf.size(some) // levels.OUTLIERS]

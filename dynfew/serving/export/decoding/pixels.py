@@ -1,4 +1,4 @@
-"""Encoded files to pixels inside a graph, step for step as `data.decoding` does it."""
+"""Encoded files to pixels inside a graph, step for step as `images.decoding` does it."""
 
 import functools
 from collections.abc import Callable
@@ -20,13 +20,13 @@ def decode(files: tf.Tensor, size: int, resample: str) -> tuple[tf.Tensor, tf.Te
         header = read_header(file)
         sides = tf.stack([header.width, header.height])
         within_limits = tf.reduce_all((sides > 0) & (sides <= LONGEST_SIDE))
-        return tuple(
-            tf.cond(
-                every(header.usable, within_limits, tf.reduce_prod(sides) <= MAX_PIXELS),
-                lambda: (finish(header.decode(), file.orientation(header.exif)), tf.constant(True)),
-                refuse,
-            )
-        )
+        usable = every(header.usable, within_limits, tf.reduce_prod(sides) <= MAX_PIXELS)
+        image = tf.cond(usable, lambda: _unless_it_fails(header.decode), _no_image)
+
+        def accept() -> tuple[tf.Tensor, tf.Tensor]:
+            return finish(image, file.orientation(header.exif)), tf.constant(True)
+
+        return tuple(tf.cond(tf.size(image) > 0, accept, refuse))
 
     @tf.function(
         input_signature=[tf.TensorSpec([None, None, None], tf.uint8), tf.TensorSpec([], tf.int64)],
@@ -45,6 +45,17 @@ def decode(files: tf.Tensor, size: int, resample: str) -> tuple[tf.Tensor, tf.Te
     # Few at a time: a large photo takes hundreds of megabytes until it is resized.
     pixels, ok = tf.map_fn(one, files, fn_output_signature=outputs, parallel_iterations=2)
     return pixels, ok
+
+
+def _unless_it_fails(decoder: Callable[[], tf.Tensor]) -> tf.Tensor:
+    """Its image, or an empty one. Only tf.data lets a graph go on after an error."""
+    blank = tf.data.Dataset.from_tensors(_no_image())
+    attempt = blank.map(lambda _: decoder()).ignore_errors()
+    return attempt.concatenate(blank).take(1).get_single_element()
+
+
+def _no_image() -> tf.Tensor:
+    return tf.zeros([0, 0, 3], tf.uint8)
 
 
 def _on_background(image: tf.Tensor) -> tf.Tensor:
