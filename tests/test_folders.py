@@ -87,7 +87,7 @@ def test_csv_as_spreadsheets_save_it(tmp_path, text):
         (b'path,label\na.png,"{""a"": 1}"', "a list or an object"),
         (b"a.png,photo\nb.png,drawing", "no header row"),
         (b"path,label\nc.png,x\nd.png,y", "none of its images.*--image_root"),
-        (b"id,label\n1.2E+11,x", "rounded its long ids"),
+        (b"id,label\n1.2E+11,x", r"such as 1\.2E\+11.*correct the paths"),
         (b"path,label\na.png,gull\nb.png,Gull.", "'Gull.' and 'gull'.*--keep_spellings"),
         (b"path,label\na.png,\n", "line 2 has no label"),
         (b"path,label\na.png,gull, young\n", "line 2 has more cells"),

@@ -116,7 +116,7 @@ class Command:
         lines = [self.usage.strip(), ""]
         for name in values:
             flag = values[name]
-            default = "" if flag.default in (None, []) else f" (default: {flag.default_as_str})"
+            default = "" if flag.default is None else f" (default: {flag.default_unparsed})"
             lines.append(f"  --{'[no]' if flag.boolean else ''}{name}{default}")
             lines.append(flags.text_wrap(flag.help, 100, " " * 6))
         return "\n".join(lines)

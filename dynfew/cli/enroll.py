@@ -12,9 +12,7 @@ from dynfew.cli import options
 from dynfew.cli.command import Command
 from dynfew.cli.output import percent
 
-_SETTINGS = """label model backbone sync force unlabelled strangers names description accept_rate
-    max_error stranger_share inspection defects rotation exact dry_run"""
-_AIMS = {
+_TARGETS = {
     "accept_rate": "Share of true members to accept as known; 0.95 until set.",
     "max_error": "Share of sure answers that may be wrong; 0.05 until set.",
     "stranger_share": "Share of strangers among the photos to be named; 0.1 until set.",
@@ -42,15 +40,14 @@ def define(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "description", None, "Words for the class of --label, which then needs no photos.", values
     )
-    for name, about in _AIMS.items():
+    for name, about in _TARGETS.items():
         flags.DEFINE_float(name, None, about, flag_values=values)
     options.define_exact(values)
     options.define_layout(values)
 
 
 def run(values: flags.FlagValues, paths: list[str]) -> None:
-    settings = {name: getattr(values, name) for name in _SETTINGS.split()}
-    done = dynfew.Gallery(values.gallery).enroll(paths, **settings, **options.layout_of(values))
+    done = dynfew.Gallery(values.gallery).enroll(paths, **options.given(values))
     counts = [f"{done.added} added", f"{done.unchanged} unchanged"]
     if values.sync:
         counts += [f"{done.relabelled} relabelled", f"{done.removed} removed"]

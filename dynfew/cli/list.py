@@ -31,17 +31,12 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
         _print_examples(gallery.dropped(), ["id", "label", "path", "box"], {}, as_json)
     elif values.label is not None or values.strangers:
         examples = gallery.examples(values.label, strangers=values.strangers)
-        heading = (
-            {} if values.strangers else {"label": examples[0].label if examples else values.label}
-        )
+        label = examples[0].label if examples else values.label  # as the gallery spells it
+        heading = {} if values.strangers else {"label": label}
         _print_examples(examples, ["id", "path", "box"], heading, as_json)
     elif as_json:
-        classes = {
-            "classes": gallery.classes(),
-            "descriptions": gallery.descriptions(),
-            "defects": gallery.defects(),
-        }
-        print_json(classes | dataclasses.asdict(gallery.summary()))
+        parts = {x: getattr(gallery, x)() for x in ("classes", "descriptions", "defects")}
+        print_json(parts | dataclasses.asdict(gallery.summary()))
     else:
         described = gallery.descriptions()
         rows = [(*row, described.get(row[0], "")) for row in gallery.classes().items()]

@@ -30,12 +30,7 @@ def define_counts(
     values: flags.FlagValues, name: str, default: tuple[int, ...], about: str
 ) -> None:
     text = ",".join(map(str, default)) or None
-    flags.DEFINE(_Counts(), name, text, about, values, _CountsText())
-
-
-class _CountsText(flags.ArgumentSerializer[tuple[int, ...]]):
-    def serialize(self, value: tuple[int, ...]) -> str:
-        return ",".join(map(str, value))
+    flags.DEFINE(_Counts(), name, text, about, values)
 
 
 def define_settings(values: flags.FlagValues, settings: type[Checked]) -> None:
@@ -87,6 +82,12 @@ def define_layout(values: flags.FlagValues) -> None:
     flags.DEFINE_bool("annotations", True, "Read annotation files, and a table's boxes.", values)
 
 
+def given(values: flags.FlagValues, *but: str) -> dict[str, Any]:
+    """The flags that were given, as the keywords of the same names, which have the defaults."""
+    names = (name for name in values if name not in ("gallery", "format", *but))
+    return {name: values[name].value for name in names if values[name].present}
+
+
 def layout_of(values: flags.FlagValues) -> dict[str, Any]:
     return {name: values[name].value for name in Layout.__annotations__ if values[name].present}
 
@@ -117,23 +118,14 @@ def ids_of(words: list[str]) -> list[int] | None:
 
 
 def define_network(values: flags.FlagValues) -> None:
-    flags.DEFINE_string(
-        "model",
-        None,
-        "A work directory of `dynfew train`; in `enroll`, `none` takes it off.",
-        values,
-    )
+    about = "A work directory of `dynfew train`; in `enroll`, `none` takes it off."
+    flags.DEFINE_string("model", None, about, values)
     define_backbone(values)
 
 
 def define_backbone(values: flags.FlagValues) -> None:
-    flags.DEFINE_string(
-        "backbone",
-        None,
-        "siglip2_base (the default), dinov2_small, resnet50, a KerasHub preset "
-        "or a `pretrain` directory.",
-        values,
-    )
+    about = "siglip2_base (the default), dinov2_small, resnet50, a KerasHub preset or a `pretrain`"
+    flags.DEFINE_string("backbone", None, f"{about} directory.", values)
 
 
 def define_format(values: flags.FlagValues, *formats: str) -> None:

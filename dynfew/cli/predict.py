@@ -40,21 +40,13 @@ def run(values: flags.FlagValues, paths: list[str]) -> None:
     gallery = dynfew.Gallery(values.gallery)
     if values.output or values.cluster:
         options.refuse(values, "--output", "format", "top_k", "report")
-        job = {name: getattr(values, name) for name in ("label", "exact", "output", "cluster")}
-        rows, resumed, errors = gallery.predict(paths, **job, **options.layout_of(values))
+        rows, resumed, errors = gallery.predict(paths, **options.given(values))
         print(f"{rows} rows in {values.output}, {resumed} of them from an earlier run")
         if errors:
             log.error(f"{errors} photo(s) could not be read")
         return
-    settings = {name: getattr(values, name) for name in ("label", "top_k", "exact", "report")}
-    answers = gallery.stream(paths, **settings, **options.layout_of(values))
-    extra = ["match_probability"] if values.label else []
-    show = _printer(
-        values.format,
-        [*gallery.classes(), *gallery.defects()],
-        extra,
-        gallery.summary().kind == "inspection",
-    )
+    answers = gallery.stream(paths, **options.given(values, "output", "cluster"))
+    show = _printer(values.format, gallery, ["match_probability"] if values.label else [])
     for prediction in answers:
         if prediction.error:
             log.error(f"cannot read {prediction.path}: {prediction.error}")
@@ -63,28 +55,26 @@ def run(values: flags.FlagValues, paths: list[str]) -> None:
             sys.stdout.flush()
 
 
-def _printer(kind: str, labels: list[str], extra: list[str], is_inspection: bool) -> Printer:
+def _printer(kind: str, gallery: dynfew.Gallery, extra: list[str]) -> Printer:
     """Prints any header, and gives a function that prints one answer."""
     if kind == "jsonl":
         return lambda prediction: print_json(prediction.as_dict(), indent=None)
     if kind == "csv":
         columns = ["path", "label", "probability", "known", "known_probability", *extra, "error"]
         columns += ["verdict", "confidence"]  # Last, for programs that read columns by place.
-        columns += ["product", "spot"] if is_inspection else []
+        columns += ["product", "spot"] if gallery.summary().kind == "inspection" else []
         show = csv_printer(columns)
         # An unreadable file is not `known`, which keeps that column's type in pandas.
         return lambda p: show([bool(p.known) if x == "known" else getattr(p, x) for x in columns])
     header = ["verdict", "label", "confidence", *extra, "path"]
-    widths = [len("defective"), max(map(text_width, ["defective", *labels])), *map(len, header[2:])]
+    labels = ["defective", *gallery.classes(), *gallery.defects()]
+    widths = [len("defective"), max(map(text_width, labels)), *map(len, header[2:])]
     print(table_line(header, widths))
 
     def row(p: Prediction) -> None:
-        shares = map(
-            percent,
-            [p.confidence and min(p.confidence, 0.999), *[p.match_probability] * len(extra)],
-        )
+        shares = [p.confidence and min(p.confidence, 0.999), *(getattr(p, x) for x in extra)]
         place = f"{p.path} {p.box}" if p.box else p.path
-        print(table_line([p.verdict or "-", p.label or "-", *shares, place], widths))
+        print(table_line([p.verdict or "-", p.label or "-", *map(percent, shares), place], widths))
 
     return row
 

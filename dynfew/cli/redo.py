@@ -18,7 +18,7 @@ def define(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues, _: list[str]) -> None:
-    change = dynfew.Gallery(values.gallery).redo(force=values.force, dry_run=values.dry_run)
+    change = dynfew.Gallery(values.gallery).redo(**options.given(values))
     verb = "dry run: would redo" if values.dry_run else "redid"
     print(printable(f"{verb} the {change.action} of {change.time}: {change.description}"))
 

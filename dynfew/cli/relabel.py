@@ -21,14 +21,8 @@ def define(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues, ids: list[str]) -> None:
-    moved = dynfew.Gallery(values.gallery).relabel(
-        values.label,
-        values.to,
-        options.ids_of(ids),
-        defects=values.defects,
-        inspection=values.inspection,
-        strangers=values.strangers,
-    )
+    gallery, others = dynfew.Gallery(values.gallery), options.given(values, "label")
+    moved = gallery.relabel(values.label, ids=options.ids_of(ids), **others)
     print(f"{moved} relabelled")
 
 

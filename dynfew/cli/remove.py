@@ -19,8 +19,7 @@ def define(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues, ids: list[str]) -> None:
-    others = {name: getattr(values, name) for name in ("unlabelled", "strangers")}
-    count = dynfew.Gallery(values.gallery).remove(values.label, options.ids_of(ids), **others)
+    count = dynfew.Gallery(values.gallery).remove(ids=options.ids_of(ids), **options.given(values))
     print(f"{count} removed")
 
 

@@ -23,8 +23,7 @@ def define(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues, paths: list[str]) -> None:
     options.require_paths(paths)
-    settings = {"min_probability": values.min_probability, **options.layout_of(values)}
-    counts = dynfew.Gallery(values.gallery).sort(paths, values.output, **settings)
+    counts = dynfew.Gallery(values.gallery).sort(paths, **options.given(values))
     print_table(["folder", "photos"], counts.items())
 
 

@@ -24,13 +24,12 @@ def define(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues, paths: list[str]) -> None:
     options.require_paths(paths)
-    layout = options.layout_of(values)
     if values.gallery:
         options.refuse(values, "--gallery", "backbone")
         (gallery := dynfew.Gallery(values.gallery)).classes()  # Refuses a mistyped name.
-        found = gallery.suggest(paths, values.count, **layout)
+        found = gallery.suggest(paths, **options.given(values))
     else:
-        found = dynfew.suggest(paths, values.count, backbone=values.backbone, **layout)
+        found = dynfew.suggest(paths, **options.given(values))
     rows = [(each.path, each.reason) for each in found]
     if values.format == "table":
         print_table(_COLUMNS, rows)

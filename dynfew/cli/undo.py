@@ -19,7 +19,7 @@ def define(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues, _: list[str]) -> None:
-    change = dynfew.Gallery(values.gallery).undo(force=values.force, dry_run=values.dry_run)
+    change = dynfew.Gallery(values.gallery).undo(**options.given(values))
     verb = "dry run: would undo" if values.dry_run else "undid"
     print(printable(f"{verb} the {change.action} of {change.time}: {change.description}"))
 

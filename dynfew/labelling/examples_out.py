@@ -14,15 +14,9 @@ from dynfew.gallery.store.handing_on import write_private_copy
 from dynfew.gallery.store.records import STRANGERS, UNLABELLED, StoredExample
 from dynfew.gallery.store.tables import Store, transaction
 from dynfew.images import decoding, reading
-from dynfew.labelling.companions import Companions
+from dynfew.labelling.copying import Copier
 from dynfew.sources.folders import DEFECTS_FOLDER, UNKNOWN_FOLDER
-from dynfew.sources.label_files.exported import (
-    COLUMNS,
-    box_in,
-    exported_rows,
-    is_exported,
-    is_same_box,
-)
+from dynfew.sources.label_files.exported import COLUMNS, Row, exported_rows, is_exported
 from dynfew.sources.labels import folder_names
 
 _WRITTEN = [*COLUMNS, "check"]
@@ -101,28 +95,25 @@ def _require_no_edits(table: Path, store: Store, examples: Sequence[StoredExampl
     descriptions = {"", *map(_as_read, store.descriptions().values())}
     defects, paths = {*map(_as_read, store.defects())}, {example.path for example in examples}
 
-    def is_edited(line: int, row: dict[str, str]) -> bool:
-        if added := [name for name, cell in row.items() if cell and name not in _WRITTEN]:
+    def is_edited(row: Row) -> bool:
+        cells = row.cells
+        if added := [name for name, cell in cells.items() if cell and name not in _WRITTEN]:
             raise DynfewError(f"{table} has a column of yours ({added[0]}): choose another name")
-        if row.get("check") == checksum(row[name] for name in COLUMNS):
+        if cells.get("check") == checksum(cells[name] for name in COLUMNS):
             return False
-        if row["description"] not in descriptions:
+        if cells["description"] not in descriptions:
             return True
-        if not (example := now.get(row["digest"])):
-            path = os.path.normpath(table.parent.resolve() / row["path"])
-            return bool(row["path"] or row["digest"]) and path not in paths
-        label, box = STRANGERS if row["role"] == "strangers" else row["label"], box_in(line, row)
+        if not (example := now.get(cells["digest"])):
+            path = os.path.normpath(table.parent.resolve() / cells["path"])
+            return bool(cells["path"] or cells["digest"]) and path not in paths
+        label = STRANGERS if cells["role"] == "strangers" else cells["label"]
         return (
             label not in (example.label, _as_read(example.label))
-            or (row["role"] == "defect" and label not in defects)
-            or (box is not None and not is_same_box(box, example.box))
+            or (cells["role"] == "defect" and label not in defects)
+            or row.contradicts(example.box)
         )
 
-    try:
-        line = next((n for n, row in exported_rows(table).items() if is_edited(n, row)), None)
-    except ValueError as error:
-        raise DynfewError(f"{table}: {error}") from error
-    if line:
+    if line := next((row.line for row in exported_rows(table) if is_edited(row)), None):
         raise DynfewError(
             f"line {line} of {table} differs from the gallery, and may be an edit of yours. If "
             "it is, enrol the table with --sync first. If not, delete the table"
@@ -141,14 +132,11 @@ def write_folders(gallery: Path, output: Path) -> Path:
         raise DynfewError(f"{output} is not empty: choose another folder")
     with transaction(gallery) as store:
         examples, roles = store.all_examples(), store.roles()
-    folders, companions = folder_names(roles.keys() - {STRANGERS, UNLABELLED}), Companions()
-    for example in sorted(examples):
-        if example.label != UNLABELLED:
-            folder = output / folders.get(example.label, UNKNOWN_FOLDER)
-            if roles[example.label] == "defect":
-                folder = output / DEFECTS_FOLDER / folders[example.label]
-            data, name, original = _file_of(gallery, example)
-            companions.copy(data, folder / name, original)
+    folders, copier = folder_names(roles.keys() - {STRANGERS, UNLABELLED}), Copier()
+    for example in sorted(x for x in examples if x.label != UNLABELLED):
+        above = output / DEFECTS_FOLDER if roles[example.label] == "defect" else output
+        data, name, original = _file_of(gallery, example)
+        copier.put(data, above / folders.get(example.label, UNKNOWN_FOLDER) / name, original)
     return output
 
 

@@ -5,6 +5,7 @@ import contextlib
 import errno
 import functools
 import io
+import itertools
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -14,7 +15,7 @@ from dynfew.errors import DynfewError, log, some
 from dynfew.gallery.answers import Prediction
 from dynfew.images import reading
 from dynfew.images.reading import File, ImageLike, Region
-from dynfew.labelling.companions import Companions
+from dynfew.labelling.copying import Copier
 from dynfew.sources.folders import DEFECTS_FOLDER, UNKNOWN_FOLDER, UNSURE_FOLDER
 from dynfew.sources.labels import folder_names
 from dynfew.sources.walking import files_in
@@ -46,15 +47,12 @@ def folder_for(answer: Prediction, names: dict[str, str], min_probability: float
 class Sorter:
     def __init__(self, output: Path, labels: Sequence[str], min_probability: float | None) -> None:
         self._output, self._names, self._least = output, folder_names(labels), min_probability
-        self._companions = Companions()
+        self._copier = Copier()
         self._handled: set[Path] = set()
         self._stayed: list[str] = []
         self._earlier: dict[str, list[Path]] = {}  # the files in class folders, by `_unnumbered`
-        for name in self._names.values():
-            for file in (
-                *(output / name).glob("*.*"),
-                *(output / DEFECTS_FOLDER / name).glob("*.*"),
-            ):
+        for name, above in itertools.product(self._names.values(), ("", DEFECTS_FOLDER)):
+            for file in (output / above / name).glob("*.*"):
                 self._earlier.setdefault(_unnumbered(file.name), []).append(file)
         self._digests = functools.cache(self._earlier_by_digest)
 
@@ -104,7 +102,7 @@ class Sorter:
             self._stayed.append(str(copies[0]))
             return copies[0].parent.relative_to(self._output).as_posix()
         photo = None if isinstance(file, Region) else source
-        self._handled.update(self._companions.copy(data, self._output / folder / name, photo))
+        self._handled.update(self._copier.put(data, self._output / folder / name, photo))
         return folder
 
     def _earlier_by_digest(self, name: str) -> dict[str, list[Path]]:

@@ -99,27 +99,18 @@ class Pile:
         progress: Progress | None,
     ) -> list[Prediction | None]:
         places = range(len(self._items)) if places is None else places
-        row_of = {digest: row for row, digest in enumerate(self._digests)}
-        digests = [
-            *dict.fromkeys(
-                x
-                for x, error in map(self._items.__getitem__, places)
-                if not error and x not in enrolled
-            )
-        ]
-        found = {}
-        if predictor and digests:
-            features = self._for(predictor, np.array([*map(row_of.get, digests)]), progress)
-            found = dict(zip(digests, predictor.brief(features), strict=True))
+        items = [self._items[index] for index in places]
+        new = {digest for digest, error in items if not error and digest not in enrolled}
+        found, rows = {}, np.flatnonzero([digest in new for digest in self._digests])
+        if predictor and new:
+            answers = predictor.brief(self._for(predictor, rows, progress))
+            found = {self._digests[row]: x for row, x in zip(rows, answers, strict=True)}
+        paths = (path_of(self._images[index]) for index in places)
         return [
             None
             if digest in enrolled
-            else dataclasses.replace(
-                found.get(digest, Prediction(None, error=error)), path=path_of(self._images[index])
-            )
-            for index, (digest, error) in zip(
-                places, map(self._items.__getitem__, places), strict=True
-            )
+            else dataclasses.replace(found.get(digest, Prediction(None, error=error)), path=path)
+            for path, (digest, error) in zip(paths, items, strict=True)
         ]
 
     @functools.cached_property

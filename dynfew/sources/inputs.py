@@ -97,7 +97,7 @@ def labelled(
     sources, count, reader = [], 0, Reader(layout, "train", known, strict)
     for given in one_by_one(images):
         path = Path(os.path.abspath(given)) if isinstance(given, str | os.PathLike) else None
-        pairs: list[tuple[ImageLike, str]]
+        pairs: Sequence[tuple[ImageLike, str]]
         if label is not None:
             pairs, alone = [(image, label) for image in unlabelled([given], layout)], True
             is_list = path is not None and _is_listing(path)
@@ -105,9 +105,7 @@ def labelled(
             raise DynfewError("images that are not in a class folder need a label")
         else:
             found = reader.read(path)
-            is_list = found.label_file is not None
-            pairs = [*found.pairs]
-            alone = found.alone
+            pairs, alone, is_list = found.pairs, found.alone, bool(found.label_file)
             path = found.label_file or path
         listed_in = as_text(path) if path and is_list else None
         entries = [LabelledImage(name, x, n, listed_in) for n, (x, name) in enumerate(pairs, count)]
@@ -130,13 +128,6 @@ def spelt_alike(sources: Sequence[Source], known: Collection[str], layout: Layou
     for image in everything:
         image.label = labels[image.label]
     return [dataclasses.replace(x, label=x.label and labels[x.label]) for x in sources]
-
-
-def strangers(images: Images, label: str) -> list[Source]:
-    found = unlabelled(images, {})
-    if not (apart := [LabelledImage(label, x, n, role="strangers") for n, x in enumerate(found)]):
-        raise DynfewError("there are no images to enrol")
-    return [Source(None, label, apart)]
 
 
 def with_apart(sources: Sequence[Source], apart: Sequence[Source]) -> list[Source]:
@@ -171,16 +162,9 @@ def one_by_one(images: Images) -> list[ImageLike]:
             )
         if isinstance(source, str) and not source:  # As a path, it would be the current folder.
             raise DynfewError("a path is empty, as when a script's variable is not set")
-        if isinstance(source, np.ndarray) and _looks_like_embeddings(source):
+        if isinstance(source, np.ndarray) and source.dtype.kind == "f" and source.ndim < 3:
             raise DynfewError(
-                f"an array of {source.shape} floats looks like embeddings, and a gallery takes "
-                "images: use dynfew.FewShotClassifier or, for a grey image, add a channel axis"
+                f"an array of {source.shape} floats may be embeddings, and a gallery takes images: "
+                "use dynfew.FewShotClassifier or, for a grey image, add a channel axis"
             )
     return sources
-
-
-def _looks_like_embeddings(array: np.ndarray) -> bool:
-    if array.dtype.kind != "f" or array.ndim not in (1, 2) or not array.size:
-        return False
-    is_strip = array.ndim == 1 or array.shape[1] >= 8 * len(array)
-    return is_strip or array.min() < 0 or np.allclose(np.linalg.norm(array, axis=1), 1, atol=1e-2)

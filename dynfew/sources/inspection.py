@@ -37,12 +37,13 @@ def _hold_good_parts(folders: Sequence[str], layout: Layout) -> bool:
 def parts_in(root: Path, products: Collection[str], layout: Layout) -> list[Part]:
     """The test parts. One is good if its folders say so, or its own is called after a product."""
     files, parts = images_in(root), dict[str | None, list[Part]]()
-    masks = _masks(root, files)
+    masks, wanted, split = _masks(root, files), layout.get("split") or "test", None
     for file in files:
         folders = (Path(os.path.abspath(root)).name, *file.relative_to(root).parts[:-1])
-        splits, wanted = {*map(split_of, folders[1:])} - {None}, layout.get("split") or "test"
-        if splits and wanted != "all" and split_of(wanted) not in splits:
-            continue
+        if splits := {*map(split_of, folders[1:])} - {None}:
+            split = wanted
+            if wanted != "all" and split_of(wanted) not in splits:
+                continue
         *_, own = (name for name in folders if not split_of(name) or name == folders[0])
         # A product's folder lies above the splits, and may itself be called `normal`.
         inner = [*itertools.takewhile(lambda name: not split_of(name), reversed(folders))][::-1]
@@ -57,10 +58,6 @@ def parts_in(root: Path, products: Collection[str], layout: Layout) -> list[Part
         parts = {name: own for name, own in parts.items() if name not in others}
     found = [*itertools.chain(*parts.values())]
     kinds = [(part.file, part.defect or part.product or GOOD) for part in found]
-    has_splits = any(
-        map(split_of, {name for x in found for name in x.file.relative_to(root).parts})
-    )
-    split = layout.get("split") or "test" if has_splits else None
     Found([*kinds], "good parts and defects", split=split).announce(root)
     if found and all(part.defect for part in found):
         log.warning(
@@ -76,14 +73,9 @@ def defects(
     """As for classes, but each is a whole photo, and its box or mask only marks the defect."""
     sources, good = [], 0
     for given in itertools.chain(*map(_kinds_in, inputs.one_by_one(images))):
-        is_file = (
-            not isinstance(given, str | os.PathLike)
-            or isinstance(given, Region)
-            or reading.is_image(Path(given))
-        )
-        for source in inputs.labelled(
-            [given], label or (DEFECTIVE if is_file else None), layout, known, False
-        ):
+        is_listing = isinstance(given, str | os.PathLike) and not reading.is_image(Path(given))
+        kind = label or (None if is_listing else DEFECTIVE)
+        for source in inputs.labelled([given], kind, layout, known, False):
             files = [Path(each.path) for each in source.images if each.path]
             masks = _masks(source.path, files) if source.path and source.path.is_dir() else {}
             kept = [

@@ -16,7 +16,7 @@ from dynfew.images.reading import Box, File, ImageLike, Region
 from dynfew.sources import buckets, inputs
 from dynfew.sources.inputs import Images
 from dynfew.sources.layout import Layout
-from dynfew.sources.walking import is_hidden
+from dynfew.sources.walking import walk
 
 STANDARD_INPUT = "-"
 
@@ -72,7 +72,7 @@ def _opened(given: ImageLike, layout: Layout, in_order: bool) -> Iterable[Photo]
     if buckets.is_remote(given):
         listing = functools.partial(_objects, str(given))
     elif os.path.isdir(given) and not (in_order or layout.get("split")):
-        listing = functools.partial(_walk, os.fspath(given), frozenset())
+        listing = functools.partial(_files, Path(given))
     else:
         files = cast(list[File], inputs.unlabelled([given], layout))
         return [Photo(os.fspath(x), x.box if isinstance(x, Region) else None) for x in files]
@@ -86,6 +86,11 @@ def _objects(address: str) -> Iterator[Photo]:
     return (Photo(name, None, etag) for name, etag in buckets.images_under(address))
 
 
+def _files(folder: Path) -> Iterator[Photo]:
+    files = (x for x in walk(folder) if x.suffix.lower() not in reading.RAW_SUFFIXES)
+    return (Photo(str(file)) for file in files if reading.is_image(file))
+
+
 def _standard_input() -> Iterator[str]:
     # Python aborts at its exit if a thread is still waiting in `sys.stdin` itself.
     with open(sys.stdin.fileno(), "rb", closefd=False) as lines:
@@ -96,16 +101,3 @@ def _path_on(line: bytes) -> str:
     if b"\0" in line:
         raise DynfewError("the list must be UTF-8 text with one path on each line, and has a NUL")
     return os.fsdecode(line.rstrip(b"\r\n").removeprefix(b"\xef\xbb\xbf"))
-
-
-def _walk(folder: str, parents: frozenset[str]) -> Iterator[Photo]:
-    if (real := os.path.realpath(folder)) in parents:  # A link back to a parent.
-        return
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if is_hidden(path := Path(entry.path)):
-                continue
-            if entry.is_dir():
-                yield from _walk(entry.path, parents | {real})
-            elif reading.is_image(path) and path.suffix.lower() not in reading.RAW_SUFFIXES:
-                yield Photo(str(path))

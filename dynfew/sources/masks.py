@@ -65,12 +65,6 @@ def marked_box(mask: Path) -> Box | None:
     rows, columns = np.nonzero(inside := marked(mask))
     if not len(rows):
         return None
-    height, width = inside.shape
-    corners = (
-        columns.min() / width,
-        rows.min() / height,
-        (columns.max() + 1) / width,
-        (rows.max() + 1) / height,
-    )
-    left, top, right, bottom = np.round(corners, 4).tolist()
+    corners = columns.min(), rows.min(), columns.max() + 1, rows.max() + 1
+    left, top, right, bottom = np.divide(corners, inside.shape[::-1] * 2).round(4).tolist()
     return left, top, right, bottom

@@ -1,5 +1,6 @@
 """Finds the images below a folder."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -20,7 +21,7 @@ def is_hidden(path: Path) -> bool:
 
 def files_in(folder: Path) -> list[Path]:
     """All that are not hidden, in name order."""
-    return [*_walk(folder, frozenset())]
+    return sorted(walk(folder))
 
 
 def images_in(folder: Path, with_masks: bool = False) -> list[Path]:
@@ -38,21 +39,18 @@ def images_in(folder: Path, with_masks: bool = False) -> list[Path]:
 
 
 def holds_images(folder: Path) -> bool:
-    return folder.is_dir() and any(map(_is_photo, _walk(folder, frozenset())))
+    return folder.is_dir() and any(map(_is_photo, walk(folder)))
 
 
 def _is_photo(file: Path) -> bool:
     return file.suffix.lower() in RAW_SUFFIXES or is_image(file)
 
 
-def _walk(folder: Path, parents: frozenset[Path]) -> Iterator[Path]:
-    real = folder.resolve()
-    if real in parents:  # A link back to a parent.
+def walk(folder: Path, parents: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """The files that are not hidden, as the system lists them."""
+    if (real := folder.resolve()) in parents:  # A link back to a parent.
         return
-    for entry in sorted(folder.iterdir()):
-        if is_hidden(entry):
-            continue
-        if entry.is_dir():
-            yield from _walk(entry, parents | {real})
-        else:
-            yield entry
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if not is_hidden(path := Path(entry.path)):
+                yield from walk(path, parents | {real}) if entry.is_dir() else [path]

@@ -14,7 +14,7 @@ from dynfew.gallery.store.tables import transaction
 from dynfew.images.reading import Box, Region
 from dynfew.model.model import Model
 from dynfew.sources.inputs import LabelledImage, Source
-from dynfew.sources.label_files.exported import box_in, exported_rows, is_exported, is_same_box
+from dynfew.sources.label_files.exported import exported_rows, is_exported
 from dynfew.sources.labels import as_text
 from dynfew.sources.layout import Layout
 
@@ -31,10 +31,8 @@ class Merged(NamedTuple):
 
 
 def is_from_a_gallery(given: object) -> bool:
-    if (
-        not isinstance(given, str | os.PathLike)
-        or isinstance(given, Region)
-        or not os.path.isfile(given)
+    if isinstance(given, Region) or not (
+        isinstance(given, str | os.PathLike) and os.path.isfile(given)
     ):
         return False
     with open(given, "rb") as file:
@@ -54,9 +52,8 @@ def _gallery(path: Path) -> Merged:
         for position, example in enumerate(x for x in examples if x.label != UNLABELLED):
             picture = store.embeddable_picture(example.id)
             image = LabelledImage(example.label, best_source(example, picture, {}), position)
-            image.digest = example.digest
-            image.origin = (example.path, example.box)
-            image.role = roles[example.label]
+            image.digest, image.role = example.digest, roles[example.label]
+            image.origin = example.path, example.box
             if picture and patches.get(example.id):
                 image.features = store.features([example.id], model.fingerprint).take(0)
                 image.picture = picture
@@ -74,27 +71,24 @@ def _table(path: Path, layout: Layout, enrolled: Mapping[str, Box | None]) -> Me
     """A row whose digest is enrolled needs no photo, and so also serves to relabel with `sync`."""
     descriptions = collections.defaultdict[str, collections.Counter[str]](collections.Counter)
     images, root = [], Path(layout.get("image_root") or path.parent)
-    rows = exported_rows(path)
-    kinds = {KIND_OF_ROLE[row["role"]] for row in rows.values() if row["role"] in KIND_OF_ROLE}
-    for line, row in rows.items():
+    kinds = set[str]()
+    for each in exported_rows(path):
+        line, row, box = each
         label = STRANGERS if row["role"] == "strangers" else row["label"]
         if row["role"] not in _ROLES:
             raise DynfewError(f"{path}: the role on line {line} is none of {', '.join(_ROLES[1:])}")
         if not label:
             raise DynfewError(f"{path}: line {line} has no label")
+        kinds |= {KIND_OF_ROLE[row["role"]]} if row["role"] in KIND_OF_ROLE else set()
         descriptions[label][row["description"]] += 1
         if not (row["path"] or row["digest"]):
             continue
-        try:
-            box = box_in(line, row)
-        except ValueError as error:
-            raise DynfewError(f"{path}: {error}") from error
         file = Path(os.path.normpath(root.resolve() / row["path"]))
         content = Region(file, box) if box and row["role"] != "defect" else file
         image = LabelledImage(label, content, line, role=row["role"])
         image.origin = as_text(file) if row["path"] else None, box
         if row["digest"] in enrolled:
-            if box and not is_same_box(box, enrolled[row["digest"]]):
+            if each.contradicts(enrolled[row["digest"]]):
                 raise DynfewError(
                     f"{path}: the box on line {line} is not its example's. To enrol the new box, "
                     "empty that row's digest, and `remove` the old example"

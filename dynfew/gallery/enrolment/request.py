@@ -128,7 +128,10 @@ class Request:
             )
 
     def add_strangers(self, images: Images) -> None:
-        self.sources = inputs.with_apart(self.sources, inputs.strangers(images, STRANGERS))
+        if not (photos := inputs.unlabelled(images, {})):
+            raise DynfewError("there are no images to enrol")
+        apart = [LabelledImage(STRANGERS, x, n, role="strangers") for n, x in enumerate(photos)]
+        self.sources = inputs.with_apart(self.sources, [Source(None, STRANGERS, apart)])
 
     def add_pile(self, images: Images) -> None:
         photos = inputs.unlabelled(images, {})

@@ -1,12 +1,12 @@
 """What the gallery makes of itself and of the pile, kept up to date in the background."""
 
-import logging
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import dynfew
 from dynfew.base.progress import watcher
+from dynfew.errors import log
 
 Json = dict[str, Any]
 
@@ -88,7 +88,7 @@ class Findings:
                 continue
             except Exception as error:  # The page must say so, and go on after the next change.
                 if not isinstance(error, dynfew.DynfewError | OSError):
-                    logging.getLogger("dynfew").exception(error)
+                    log.exception(error)
                 self.error = None if self._is_due.is_set() else str(error)
             self.work = None
 

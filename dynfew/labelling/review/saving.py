@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from dynfew.labelling.companions import Companions
+from dynfew.labelling.copying import Copier
 from dynfew.labelling.review.findings import Json
 from dynfew.labelling.review.state import CLOSED, State
 from dynfew.labelling.sort import Sorter
@@ -54,7 +54,7 @@ def save(state: State, format: str, out: Collection[int]) -> Json:
         if count := left.pop("open", 0):
             notes.append(f"{count} photo(s) that you have not accepted went by their grids.")
         left["unreadable"] += _sort_the_rest(state, output, out)
-        others = Companions().strays(map(Path, state.session.photos))
+        others = Copier().strays(map(Path, state.session.photos))
         left["others"] = sum(not file.name.startswith(gallery.path.stem) for file in others)
     notes += [f"It leaves out {left[x]} {words}." for x, words in _LEFT_OUT.items() if left[x]]
     return {"path": str(written), "notes": notes}

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import functools
-import logging
 import os
 import random
 import threading
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import dynfew
+from dynfew.errors import log
 from dynfew.labelling.review.findings import Findings, Json, NameReading
 from dynfew.labelling.review.marks import BAD, BEGUN, NOT, PLANNED, RIGHT, Mark, Marks
 
@@ -41,9 +41,7 @@ class Session:
         self.gallery, self.backbone = gallery, backbone
         self.marks = Marks(gallery.path, self._classes())
         if backbone and gallery.revision():
-            logging.getLogger("dynfew").warning(
-                f"{gallery.path} keeps its backbone, {gallery.summary().backbone}"
-            )
+            log.warning(f"{gallery.path} keeps its backbone, {gallery.summary().backbone}")
         # Folders are often in order of class or time, and the first step should see all kinds.
         self.photos = random.Random(0).sample(photos, len(photos))
         self.places = [place(os.path.abspath(x), getattr(x, "box", None)) for x in self.photos]
@@ -129,7 +127,6 @@ class Session:
             self._change_marks({(BAD, where, "") for where in gone}, set())
             self.done.clear()
             self.undone.clear()
-        self._renew()
         return {"deleted": count}
 
     def confirm(self, page: str, example: int, label: str) -> Json:
@@ -167,7 +164,6 @@ class Session:
             self.marks.pass_key(*step.renamed[::-1])
             self._change_marks(step.removed, step.added)
             self.undone[page].append(self.done[page].pop() if older is None else step)
-        self._renew()
         return step
 
     def redo(self, page: str) -> Step:
@@ -183,7 +179,6 @@ class Session:
                 self.gallery.redo()
             self._mark(step)
             self.done[page].append(step)
-        self._renew()
         return step
 
     def _of(self, example: Any) -> list[int]:
@@ -194,17 +189,17 @@ class Session:
         return copies + [index for index, where in enumerate(self.places) if where in own]
 
     def _copies_of(self, image: bytes) -> list[int]:
-        alike = (index for index, size in enumerate(self._sizes) if size == len(image))
-        files = ((index, Path(self.photos[index])) for index in alike)
-        return [index for index, file in files if file.is_file() and file.read_bytes() == image]
+        alike = ((index, Path(self.photos[index])) for index in self._by_size.get(len(image), ()))
+        return [index for index, file in alike if file.is_file() and file.read_bytes() == image]
 
     @functools.cached_property
-    def _sizes(self) -> list[int | None]:
-        """In bytes, of the photos that are whole files."""
-        is_whole = (not getattr(x, "box", None) and os.path.isfile(x) for x in self.photos)
-        return [
-            os.path.getsize(x) if y else None for x, y in zip(self.photos, is_whole, strict=True)
-        ]
+    def _by_size(self) -> dict[int, list[int]]:
+        """The photos that are whole files, by their number of bytes."""
+        found: dict[int, list[int]] = {}
+        for index, photo in enumerate(self.photos):
+            if not getattr(photo, "box", None) and os.path.isfile(photo):
+                found.setdefault(os.path.getsize(photo), []).append(index)
+        return found
 
     def _require_names(self, *labels: str) -> None:
         for label in {*labels} - {*self._classes()}:
@@ -217,14 +212,8 @@ class Session:
     def _relabel(self, label: str, to: str, ids: Sequence[int] | None, role: str) -> int:
         self._require_names(to)
         is_defect, is_product = role == "defect", role != "defect" and self.is_inspection()
-        return self.gallery.relabel(
-            label or None,
-            to or None,
-            ids,
-            defects=is_defect,
-            inspection=is_product,
-            strangers=not label,
-        )
+        roles = {"defects": is_defect, "inspection": is_product, "strangers": not label}
+        return self.gallery.relabel(label or None, to or None, ids, **roles)
 
     def _teach(self, images: list[Any], label: str, role: str) -> Json:
         self._require_names(label)
@@ -240,11 +229,8 @@ class Session:
         return {"trouble": [*done.conflicts, *done.unreadable]}
 
     def is_inspection(self) -> bool:
-        return (
-            self.gallery.summary().kind == "inspection"
-            if self._classes()
-            else self.marks.kind() == "inspection"
-        )
+        kind = self.gallery.summary().kind if self._classes() else self.marks.kind()
+        return kind == "inspection"
 
     def _enroll(self, **what: Any) -> Any:
         backbone = None if self.gallery.revision() else self.backbone
@@ -256,6 +242,7 @@ class Session:
         with self._lock:
             self.marks.refresh(self._classes())
             yield
+        self._renew()
 
     @contextlib.contextmanager
     def _step(self, page: str, step: Step) -> Iterator[None]:
@@ -272,7 +259,6 @@ class Session:
                 self._mark(step)
                 self.done[page].append(step)
                 self.undone[page].clear()
-        self._renew()
 
     def _mark(self, step: Step) -> None:
         self.skipped = self.skipped.union(step.skipped)

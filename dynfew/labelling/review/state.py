@@ -47,8 +47,7 @@ class State:
     def __call__(self, looking: Looking) -> Json:
         session = self.session
         findings, reading = session.findings, session.reading
-        revision = self._gallery.revision()
-        self._revision = revision
+        revision = self._revision = self._gallery.revision()
         # Before the findings are read, or old ones could pass as current.
         is_current = {x: findings.checked.get(x, "") == revision for x in _FINDINGS}
         stored, piles = self._stored(revision), self.piles(revision)
@@ -99,23 +98,21 @@ class State:
 
     def piles(self, revision: str | None) -> dict[tuple[str, str], list[int]]:
         """The photos by label and verdict, the most doubtful first."""
-        session, enrolled, found = self.session, self._stored(revision)["places"], {}
+        session, stored, found = self.session, self._stored(revision), []
         answers, bad = session.findings.answers, {*session.bad()}
         is_current = session.findings.checked.get("answers", "") == revision
         for index, where in enumerate(session.places):
             answer = answers.get(index, _WAITING)
             # A copy of an enrolled photo is known by its answer, which an undo makes stale.
-            if where in enrolled or (answer is None and is_current):
-                found[index] = "", "labelled", 0.0
+            if where in stored["places"] or (answer is None and is_current):
+                found.append(("", "labelled", 0.0))
             elif index in bad or (answer and answer.error):
-                found[index] = "", "bad" if index in bad else "unreadable", 0.0
+                found.append(("", "bad" if index in bad else "unreadable", 0.0))
             else:
-                found[index] = self._guess(
-                    index, answer or _WAITING, self._stored(revision)["guessable"]
-                )
+                found.append(self._guess(index, answer or _WAITING, stored["guessable"]))
         piles = collections.defaultdict(list)
-        for index, (label, verdict, _) in sorted(found.items(), key=lambda item: item[1][2]):
-            piles[label, verdict].append(index)
+        for index in sorted(range(len(found)), key=lambda index: found[index][2]):
+            piles[found[index][:2]].append(index)
         return piles
 
     def copies(self) -> int:
@@ -197,16 +194,14 @@ class State:
     def _read(self, revision: str | None) -> Json:
         """What changes only with the gallery."""
         gallery, examples = self._gallery, collections.defaultdict(list)
-        summary, classes, defects = (
-            (gallery.summary(), gallery.classes(), gallery.defects())
-            if revision
-            else (None, {}, {})
-        )
+        summary = gallery.summary() if revision else None
+        classes, defects = (gallery.classes(), gallery.defects()) if summary else ({}, {})
         for example in gallery.examples() if summary else ():
             examples[example.label].append(example)
         if summary and summary.strangers:
             examples[""] = gallery.examples(strangers=True)
         last, is_inspection = self.session.last_change(), summary and summary.kind == "inspection"
+        rivals = classes if len(classes) > 1 else ()  # A lone class would be every photo's guess.
         everything = [example for some in examples.values() for example in some]
         return {
             "backbone": summary and summary.backbone,
@@ -214,14 +209,7 @@ class State:
             "strangers": len(examples[""]),
             "classes": classes,
             "defects": [*defects.items()],
-            # A lone class would be every photo's guess.
-            "guessable": frozenset(
-                [*classes, *defects, "defective"]
-                if is_inspection
-                else classes
-                if len(classes) > 1
-                else ()
-            ),
+            "guessable": frozenset([*classes, *defects, "defective"] if is_inspection else rivals),
             "examples": examples,
             "labels": {example.id: example.label for example in everything},
             "places": {

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Callable, Collection
-from typing import NamedTuple
 
 from dynfew.images.reading import Box
 from dynfew.sources.label_files.boxes import Size
@@ -38,13 +37,10 @@ _PART_OF_A_BOX = re.compile("(bounding|b)box.*|boxes|polygons?|regionshape.*|[xy
 _ADVICE = "need the four columns xmin, ymin, xmax and ymax. For whole photos, give --noannotations"
 
 
-class Boxes(NamedTuple):
-    of_rows: list[tuple[Box | None, Size | None]]
-    columns: list[int]
-
-
-def boxes_in(header: list[str], rows: list[Row], taken: Collection[int]) -> Boxes:
-    """The columns that are `taken` mean something else."""
+def boxes_in(
+    header: list[str], rows: list[Row], taken: Collection[int]
+) -> tuple[list[tuple[Box | None, Size | None]], list[int]]:
+    """Each row's box and size, and their columns. Those that are `taken` mean something else."""
     keys = ["" if index in taken else key_of(name) for index, name in enumerate(header)]
     columns = _meanings(keys)
     form = next((names for names in _BOXES if {*names.split()} <= columns.keys()), None)
@@ -53,7 +49,7 @@ def boxes_in(header: list[str], rows: list[Row], taken: Collection[int]) -> Boxe
         if is_declared and any(cells[index].strip("0.,") for _, cells in rows):
             raise ValueError(f"boxes with a column `{header[index]}` {_ADVICE}")
     if form is None:
-        return Boxes([(None, None)] * len(rows), [])
+        return [(None, None)] * len(rows), []
     own = [columns[name] for name in form.split()]
     sizes = [columns.get(f"photo {x}", columns.get(x, -1)) for x in "wh"]
     sizes = [] if {*sizes} & {-1, *own} else sizes
@@ -63,7 +59,7 @@ def boxes_in(header: list[str], rows: list[Row], taken: Collection[int]) -> Boxe
         found.append((_BOXES[form](*box) if box else None, (size[0], size[1]) if size else None))
     if all(_is_own_size(box, size) for box, size in found if box and size):
         found = [(box, None) for box, _ in found]
-    return Boxes(found, [*own, *sizes])
+    return found, [*own, *sizes]
 
 
 def _is_own_size(box: Box, size: Size) -> bool:

@@ -13,16 +13,8 @@ from dynfew.images.reading import Box
 
 Size = tuple[float, float]
 
-# For each EXIF orientation: whether the stored x and y change places, and then which run backwards.
-_TURNS = {
-    2: (0, 1, 0),
-    3: (0, 1, 1),
-    4: (0, 0, 1),
-    5: (1, 0, 0),
-    6: (1, 1, 0),
-    7: (1, 1, 1),
-    8: (1, 0, 1),
-}
+# The EXIF orientations in which the stored x and y change places, and in which each then runs back.
+_SWAPS, _REVERSES_X, _REVERSES_Y = (5, 6, 7, 8), (6, 7), (7, 8)
 # A drawn box may leave its photo by this share of the photo.
 _SLIP = 0.02
 
@@ -37,7 +29,7 @@ def upright_boxes(
             size, orientation = found
             if seen and all(seen):
                 box = _in_photo(box, seen, size, orientation, file)
-            elif orientation in _TURNS:
+            elif 1 < orientation <= 8:
                 turned.add(file)
             outside += np.abs(as_shares(box, size) - 0.5).max() > 0.5 + _SLIP
         boxes.append(box)
@@ -71,13 +63,13 @@ def size_and_turn(file: Path) -> tuple[Size, int] | None:
 
 
 def _in_photo(box: Box, seen: Size, size: Size, orientation: int, file: Path) -> Box:
-    swaps, *reversed_axes = _TURNS.get(orientation, (0, 0, 0))
     is_shares = max(box) < 2
     corners = as_shares(box, seen).reshape(2, 2)
     if _has_shape(seen, size):
         if is_shares or seen == size:
             return box
-    elif swaps and _has_shape(seen[::-1], size):  # The tool ignored the orientation.
+    elif orientation in _SWAPS and _has_shape(seen[::-1], size):  # The tool ignored the turn.
+        reversed_axes = orientation in _REVERSES_X, orientation in _REVERSES_Y
         corners = np.sort(np.where(reversed_axes, 1 - corners[:, ::-1], corners[:, ::-1]), 0)
     elif not (is_shares and (seen[0] > seen[1]) == (size[0] > size[1])):
         raise ValueError(

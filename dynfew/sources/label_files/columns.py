@@ -8,7 +8,7 @@ from dynfew.errors import DynfewError, log, some
 from dynfew.sources.found import Found
 from dynfew.sources.label_files import label_studio
 from dynfew.sources.label_files.annotations import Annotation, as_pairs
-from dynfew.sources.label_files.box_columns import Boxes, boxes_in
+from dynfew.sources.label_files.box_columns import boxes_in
 from dynfew.sources.label_files.cells import one_label_each
 from dynfew.sources.label_files.tables import NESTED, NoHeaderError, Row, key_of, read_table
 from dynfew.sources.layout import Layout, split_of
@@ -49,12 +49,11 @@ def read_manifest(
     try:
         header, rows, column, classes = _opened(path, layout)
         keys = ["" if index in classes else key_of(name) for index, name in enumerate(header)]
-        boxes = Boxes([(None, None)] * len(rows), [])
-        if layout.get("annotations") is not False:
-            boxes = boxes_in(header, rows, [column, *classes])
-        used = {column, *classes, *boxes.columns}
+        taken = [column, *classes] if layout.get("annotations", True) else range(len(header))
+        boxes, of_boxes = boxes_in(header, rows, taken)
+        used = {column, *classes, *of_boxes}
         used |= {index for index, key in enumerate(keys) if key in ("", "split")}
-        if "annotationid" in keys and not boxes.columns:
+        if "annotationid" in keys and not of_boxes:
             rows = label_studio.newest_rows(header, rows, column)
             used |= {index for index, name in enumerate(header) if name in label_studio.RECORDS}
             is_given = True
@@ -69,7 +68,7 @@ def read_manifest(
             _report_blank(path, rows, labels, strict)
         annotations = [
             Annotation(path.parent, _cell(row, column, "path"), label, *box)
-            for row, label, box in zip(rows, labels, boxes.of_rows, strict=False)
+            for row, label, box in zip(rows, labels, boxes, strict=False)
             if label or not labelled
         ]
         unused = [name for index, name in enumerate(header) if index not in used]

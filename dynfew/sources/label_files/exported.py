@@ -2,26 +2,29 @@
 
 import contextlib
 import csv
-import math
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple, cast
+
+import numpy as np
 
 from dynfew.errors import DynfewError
 from dynfew.images.reading import Box
 from dynfew.sources.label_files.box_columns import numbers_of
 from dynfew.sources.label_files.tables import key_of, read_table
 
-COLUMNS = [
-    "path",
-    "label",
-    "role",
-    "xmin",
-    "ymin",
-    "xmax",
-    "ymax",
-    "source",
-    "digest",
-    "description",
-]
+_CORNERS = "xmin", "ymin", "xmax", "ymax"
+COLUMNS = ["path", "label", "role", *_CORNERS, "source", "digest", "description"]
+
+
+class Row(NamedTuple):
+    line: int
+    cells: dict[str, str]
+    box: Box | None
+
+    def contradicts(self, stored: Box | None) -> bool:
+        """Whether it has another box. A spreadsheet may have rounded the numbers."""
+        return bool(self.box and not (stored and np.allclose(self.box, stored, 0, 0.01)))
 
 
 def is_exported(path: Path) -> bool:
@@ -31,18 +34,12 @@ def is_exported(path: Path) -> bool:
     return False
 
 
-def exported_rows(path: Path) -> dict[int, dict[str, str]]:
-    """By their line."""
+def exported_rows(path: Path) -> Iterator[Row]:
     header, rows = read_table(path, ["digest"])
-    return {line: dict(zip(map(key_of, header), cells, strict=True)) for line, cells in rows}
-
-
-def box_in(line: int, row: dict[str, str]) -> Box | None:
-    corners = numbers_of(line, [row[name] for name in ("xmin", "ymin", "xmax", "ymax")])
-    return (corners[0], corners[1], corners[2], corners[3]) if corners else None
-
-
-def is_same_box(written: Box, stored: Box | None) -> bool:
-    """A spreadsheet may have rounded the numbers."""
-    pairs = zip(written, stored or (), strict=False)
-    return bool(stored) and all(math.isclose(a, b, abs_tol=0.01) for a, b in pairs)
+    for line, row in rows:
+        cells = dict(zip(map(key_of, header), row, strict=True))
+        try:
+            box = numbers_of(line, [cells[name] for name in _CORNERS])
+        except ValueError as error:
+            raise DynfewError(f"{path}: {error}") from error
+        yield Row(line, cells, cast(Box, tuple(box)) or None)

@@ -8,21 +8,20 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from dynfew.errors import log, some
+from dynfew.errors import some
 from dynfew.images.reading import SUFFIXES
 from dynfew.sources.labels import as_text
 
 _DEEPEST = 3  # folders below the root that are searched
 _ADDRESS = re.compile(r"\w+://|/data/(upload|local-files)/")
-_IMAGE_FOLDER = re.compile("(?i)im(a?g|age)|photo|pic|data|frame")
 
 
 def locate(names: Sequence[str], root: Path, chosen: str | os.PathLike[str] | None) -> list[Path]:
     """A name may lack its extension, differ in case, accents or separators, or be `_rewritten`.
 
-    If no name is found from `root`, they may all start in a folder below or beside it, or with the
-    folders of another machine. A file that is not found keeps its name, for the error that follows.
-    A `chosen` root takes the place of `root`, and no folder beside it is tried.
+    If no name is found from `root`, they may all start in a folder below it, in `images` beside it,
+    or with the folders of another machine. A file that is not found keeps its name, for the error
+    that follows. A `chosen` root takes the place of `root`, and no folder beside it is tried.
     """
     root, listing = Path(chosen or root), functools.cache(_listing)
 
@@ -63,17 +62,14 @@ def locate(names: Sequence[str], root: Path, chosen: str | os.PathLike[str] | No
         if not any(found):  # Only a server's folders say nothing of which file is meant.
             found = from_one_of(below, last) if _ADDRESS.match(names[0]) else []
         if not (found or chosen):
-            siblings = Path(os.path.abspath(root)).parent.glob("*/")
-            if found := from_one_of(x for x in siblings if _IMAGE_FOLDER.search(x.name)):
-                log.info(
-                    f"its images are in {next(filter(None, found)).parent} (--image_root chooses)"
-                )
+            found = from_one_of([Path(os.path.abspath(root)).parent / "images"])
         if len({*filter(None, found)}) < len({n for n, f in zip(names, found, strict=False) if f}):
             raise ValueError("several of its paths lead to one file: give the right --image_root")
     if not any(found):
-        is_rounded = re.fullmatch(r"\d[.,]\d+E\+\d+", names[0])
-        cause = "a spreadsheet has rounded its long ids" if is_rounded else "give --image_root"
-        raise ValueError(f"none of its images, such as {names[0]}, is found from {root}: {cause}")
+        raise ValueError(
+            f"none of its images, such as {names[0]}, is found from {root}: correct the paths, "
+            "or give --image_root"
+        )
     return [file or root / name.replace("\\", "/") for name, file in zip(names, found, strict=True)]
 
 
@@ -103,10 +99,7 @@ def _listing(folder: Path) -> dict[str, list[Path]]:
     """Entries by folded name. Images are also under their stems, with or without leading zeros."""
     entries: dict[str, list[Path]] = {}
     for entry in sorted(folder.glob("*")):
-        is_image = entry.suffix.lower() in SUFFIXES
-        names = [entry.name, entry.stem] if is_image else [entry.name]
-        for name in dict.fromkeys(
-            [*names, re.sub(r"^0+(?=\d+$)", "", entry.stem)] if is_image else names
-        ):
+        stems = entry.stem, re.sub(r"^0+(?=\d+$)", "", entry.stem)
+        for name in {entry.name, *(stems if entry.suffix.lower() in SUFFIXES else ())}:
             entries.setdefault(_folded(name), []).append(entry)
     return entries
