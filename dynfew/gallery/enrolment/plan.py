@@ -92,10 +92,8 @@ def plan(
         result.drop, result.kept = sync.missing(examples, sources)
         result.rename = sync.renamed(examples, result.relabel)
         offered = {image.label for image in images if not image.error}
-        lost = [
-            *result.drop,
-            *(x for x, to in result.relabel if to.label == STRANGERS and x.label not in apart),
-        ]
+        lost = result.drop + [x for x, to in result.relabel if to.label == STRANGERS]
+        lost = [example for example in lost if example.label not in apart]
         result.large_loss = sync.large_loss(examples, lost, offered) or sync.large_merge(
             examples, result.relabel
         )
@@ -122,24 +120,18 @@ def _in_its_place(source: Source, examples: Sequence[StoredExample]) -> Source:
 
     So a class stays that class when its photos move into subfolders, and `Greek/` keeps its prefix.
     """
-    if (
-        source.label is not None
-        or source.is_list
-        or source.path is None
-        or not source.path.name.strip()
-    ):
+    if source.label is not None or source.is_list or not (source.path and source.path.name.strip()):
         return source
     folder, name = Path(as_text(source.path)), as_label(source.path.name)
     inside = {e.label for e in examples if e.path and folder in Path(e.path).parents}
     if not inside or inside == {example.label for example in examples}:
         return source
-    if inside == {name} and name not in {image.label for image in source.images}:
-        return Source(
-            source.path, name, [dataclasses.replace(o, label=name) for o in source.images]
-        )
-    start, found, _ = min(inside).rpartition(f"{name}/")
-    is_lost = not any(image.label.startswith(start + found) for image in source.images)
-    if found and is_lost and all(label.startswith(start + found) for label in inside):
-        images = [dataclasses.replace(o, label=start + found + o.label) for o in source.images]
+    labels, (start, found, _) = {x.label for x in source.images}, min(inside).rpartition(f"{name}/")
+    if inside == {name} and name not in labels:
+        images = [dataclasses.replace(x, label=name) for x in source.images]
+        return Source(source.path, name, images)
+    prefix = start + found
+    if all(x.startswith(prefix) for x in inside) and not any(x.startswith(prefix) for x in labels):
+        images = [dataclasses.replace(x, label=prefix + x.label) for x in source.images]
         return Source(source.path, None, images)
     return source

@@ -45,9 +45,7 @@ def relabel(
         if not store.counts():
             what = "good part" if store.get("kind") == INSPECTION else "class"
             raise DynfewError(f"nothing was changed: the gallery would have no {what} left")
-    if store.get("names") and store.texts().get(new) not in {
-        None,
-        *store.text_vectors(store.network().backbone),
-    }:
+    text, read = store.texts().get(new), store.text_vectors(store.network().backbone)
+    if store.get("names") and text and text not in read:
         log.info(f"the name {new!r} counts from the next enrolment, or `enroll --names`")
     return len(moved)

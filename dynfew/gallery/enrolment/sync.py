@@ -2,8 +2,9 @@
 
 import collections
 import functools
+import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from dynfew.errors import DynfewError, some
@@ -20,7 +21,7 @@ def require_related(
     examples: Sequence[StoredExample], sources: Sequence[Source], force: bool
 ) -> None:
     """Refuses a source that cannot be the one that the gallery mirrors."""
-    digests, places = {example.digest for example in examples}, _Places()
+    digests = {example.digest for example in examples}
     for source in sources:
         if all(image.error for image in source.images):
             first = source.images[0]
@@ -29,7 +30,7 @@ def require_related(
                 f"{source.path or 'the source'} can be read ({first.name}: {first.error})"
             )
     related = any(image.digest in digests for s in sources for image in s.images) or any(
-        places.came_from(example, source) for source in sources for example in examples
+        _origins(examples, sources)
     )
     if examples and not related and not force and any(s.label is None for s in sources):
         raise DynfewError(
@@ -44,23 +45,20 @@ def missing(
 ) -> tuple[list[StoredExample], list[str]]:
     """The examples to drop, and a line for each class that keeps some despite their absence."""
     images = [image for source in sources for image in source.images]
-    present, places = {image.digest for image in images if not image.error}, _Places()
-    damaged = _Damaged(examples, images)
+    present = {image.digest for image in images if not image.error}
+    may_be_damaged = _among_the_damaged(examples, images)
     dropped: dict[int, StoredExample] = {}
     kept: dict[int, tuple[str, str]] = {}
-    for source in sources:
-        for example in examples:
-            if example.digest in present or source.label not in (None, example.label):
-                continue
-            if example.listed_in and not source.is_list:  # Only its label file can lack it.
-                continue
-            if not places.came_from(example, source):
-                continue
-            file = Path(str(example.path))
-            if reason := damaged.may_be(example) or _out_of_reach(file, example.digest, source):
-                kept[example.id] = example.label, reason
-            else:
-                dropped[example.id] = example
+    for example, source in _origins([x for x in examples if x.digest not in present], sources):
+        # Only its label file can lack an example that one has listed.
+        if source.label not in (None, example.label) or (example.listed_in and not source.is_list):
+            continue
+        if may_be_damaged(example):
+            kept[example.id] = example.label, "a file that cannot be read may be one of them"
+        elif reason := _out_of_reach(Path(str(example.path)), example.digest, source):
+            kept[example.id] = example.label, reason
+        else:
+            dropped[example.id] = example
     notes = [
         f"kept {count} example(s) of {label!r}: {reason}"
         for (label, reason), count in collections.Counter(kept.values()).items()
@@ -129,37 +127,32 @@ def _whole_classes(
     return found
 
 
-class _Places:
-    """Compares paths through links, and resolves each folder once."""
-
-    def __init__(self) -> None:
-        self._real = functools.cache(os.path.realpath)
-
-    def came_from(self, example: StoredExample, source: Source) -> bool:
-        if source.path is None or example.path is None:
-            return False
-        real, file = self._real(as_text(source.path)), Path(example.path)
-        if source.is_list:
-            return example.listed_in is not None and self._real(example.listed_in) == real
-        return any(self._real(each) == real for each in (file, *file.parents))
+def _origins(
+    examples: Sequence[StoredExample], sources: Sequence[Source]
+) -> Iterator[tuple[StoredExample, Source]]:
+    """Each example with each source that it came from. Paths are compared through links."""
+    real = functools.cache(os.path.realpath)
+    for source, example in itertools.product(sources, examples):
+        if source.path and example.path:
+            file = Path(example.path)
+            places = [example.listed_in] if source.is_list else [file, *file.parents]
+            if any(each and real(each) == real(as_text(source.path)) for each in places):
+                yield example, source
 
 
-class _Damaged:
+def _among_the_damaged(
+    examples: Sequence[StoredExample], images: Sequence[LabelledImage]
+) -> Callable[[StoredExample], bool]:
     """A file that cannot be read has no digest to compare, so it may be an enrolled example."""
-
-    def __init__(self, examples: Sequence[StoredExample], images: Sequence[LabelledImage]) -> None:
-        paths, damaged = {e.path for e in examples}, [o for o in images if o.error]
-        self._paths = {image.path for image in damaged}
-        self._labels = {image.label for image in damaged}
-        self._moved_names = {Path(o.path).name for o in damaged if o.path and o.path not in paths}
-        self._offered = {image.label for image in images}
-
-    def may_be(self, example: StoredExample) -> str | None:
-        in_place = example.path in self._paths or example.label in self._labels
-        moved = self._moved_names and (
-            example.label not in self._offered or Path(str(example.path)).name in self._moved_names
-        )
-        return "a file that cannot be read may be one of them" if in_place or moved else None
+    paths, labels = {x.path for x in images if x.error}, {x.label for x in images if x.error}
+    moved = {Path(path).name for path in paths - {example.path for example in examples} if path}
+    offered = {image.label for image in images}
+    return lambda example: (
+        example.path in paths
+        or example.label in labels
+        or Path(str(example.path)).name in moved
+        or bool(moved and example.label not in offered)
+    )
 
 
 def _earlier_place(examples: Sequence[StoredExample], source: Source) -> Path | None:

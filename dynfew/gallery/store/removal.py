@@ -18,11 +18,8 @@ def remove(store: Store, label: str, ids: Ids | None) -> tuple[int, set[str]]:
     present = {example.id for example in enrolled.values() if example.label == label}
     query = f"SELECT example FROM ({dropped.WAITING}) JOIN classes ON id = class WHERE label = ?"
     waiting = {*store.column(query, label)}
-    if (
-        not present
-        and not waiting
-        and (label in (UNLABELLED, STRANGERS) or not classes.named(store, label))
-    ):
+    is_remembered = label not in (UNLABELLED, STRANGERS) and classes.named(store, label)
+    if not (present or waiting or is_remembered):
         raise no_such_class(label, [*store.counts(), *store.defects()])
     doomed = {*chosen(label, present | waiting, ids)}
     if ids is not None and not doomed:
