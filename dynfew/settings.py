@@ -11,6 +11,8 @@ DEFAULT_ACCEPT_RATE, DEFAULT_MAX_ERROR, DEFAULT_STRANGER_SHARE = 0.95, 0.05, 0.1
 DEFAULT_SHOTS = (1, 2, 3, 4, 5)
 EXPORT_FORMATS = ("saved_model", "litert", "csv", "folders", "gallery")
 FROM_SCRATCH = ("conv4", "mnist_cnn", "resnet12")
+_ENCODERS = "relational", "sum", "mean"
+_COMPARATORS = "bi_attention", "bi_product", "mlp", "cosine", "euclidean", "relation_net"
 
 
 def option(
@@ -61,19 +63,14 @@ class Targets:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Architecture(Checked):
-    residual: bool = option(
-        True, "dynfew's own head, on similarities. Off gives the papers' heads, as written."
-    )
-    encoder: str = option(
-        "relational", "With --noresidual: the class encoder.", ("relational", "sum", "mean")
-    )
-    comparator: str = option(
-        "bi_attention",
-        "With --noresidual: what compares a query with a class.",
-        ("bi_attention", "bi_product", "mlp", "cosine", "euclidean", "relation_net"),
-    )
-    hidden: int = option(256, "With --noresidual: the hidden width of g_θ and f_φ.", least=1)
+class Architecture:
+    """Which head a model has: dynfew's own if `residual`, and else a paper's."""
+
+    residual: bool = True
+    encoder: str = "relational"
+    comparator: str = "bi_attention"
+    hidden: int = 256
+    as_written: bool = False
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -82,8 +79,8 @@ class RunSettings(Checked):
 
     backbone: str = option(
         DEFAULT_BACKBONE,
-        "siglip2_base, dinov2_small, resnet50, conv4, mnist_cnn, resnet12, a KerasHub preset or a "
-        "`pretrain` directory.",
+        "siglip2_base, dinov2_small, resnet50, conv4, mnist_cnn, resnet12, a KerasHub preset, a "
+        ".keras file, or a `pretrain` or `train` directory.",
     )
     image_size: int | None = option(None, "Pixels a side. Default: the backbone's.", least=16)
     width: float = option(1.0, "Channel multiplier for a backbone made from scratch.", least=0.01)
@@ -116,8 +113,17 @@ class RunSettings(Checked):
         "`auto` follows TF_CONFIG, or else uses every GPU there is.",
         ("auto", "mirrored", "multi_worker"),
     )
-    mixed_precision: bool = option(False, "Compute in bfloat16. Weights stay float32.")
-    xla: bool = option(False, "Compile each step with XLA.")
+    mirror: bool | None = option(
+        None, "Let the augmentation mirror images. Default: only those of a named --dataset."
+    )
+    mixed_precision: bool | None = option(
+        None,
+        "Compute in bfloat16, on float32 weights. Default: in a long run on a GPU that has it.",
+    )
+    xla: bool | None = option(None, "Compile each step with XLA. Default: in a long run on a GPU.")
+    resident_gigabytes: float = option(
+        4.0, "A set of up to this size stays on the device, and a larger one streams.", least=0
+    )
 
     @property
     def last_step(self) -> int:
@@ -131,13 +137,48 @@ class RunSettings(Checked):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TrainSettings(RunSettings, Architecture):
+class TrainSettings(RunSettings):
+    residual: bool | None = option(
+        None, "dynfew's own head. Default: unless an --encoder or a --comparator is named."
+    )
+    encoder: str | None = option(
+        None, "The class encoder of a paper's head. Default: relational.", _ENCODERS
+    )
+    comparator: str | None = option(
+        None,
+        "How a paper's head compares a query with a class. Default: bi_attention.",
+        _COMPARATORS,
+    )
+    hidden: int = option(256, "In a paper's head: the hidden width of g_θ and f_φ.", least=1)
+    as_written: bool = option(False, "Bi-attention exactly as published, which does not learn.")
+    adapters: bool = option(True, "Train a pretrained ViT through low-rank adapters, not whole.")
+    backbone_rate: float | None = option(
+        None,
+        "The backbone's share of the learning rate. Default: 0.05 if it is trained already, and 1 "
+        "for a new one or for adapters.",
+        least=0,
+    )
     freeze_backbone: bool | None = option(None, "Default: frozen if it is already trained.")
     feature_map: bool = option(False, "Use the backbone's map, flattened, instead of its mean.")
-    shots: tuple[int, ...] = option(DEFAULT_SHOTS, "Example counts; one a batch.", least=1)
+    shots: tuple[int, ...] = option(
+        (),
+        "Example counts; one a batch. Default: 1 to 5, as far as the data can fill them.",
+        least=1,
+    )
     ways: int = option(20, "Classes a task, at most. 1 is yes/no verification.", least=1)
     queries: int | None = option(None, "Queries a class. Default: 3, or 1 if --ways=1.", least=1)
     one_way_loss: bool = option(True, "Add the yes/no loss to the softmax over classes.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        is_named = bool(self.encoder or self.comparator or self.as_written)
+        if self.residual and is_named:
+            raise DynfewError("dynfew's own head has no --encoder or --comparator: drop --residual")
+        if self.residual is None:
+            object.__setattr__(self, "residual", not is_named)
+        if not self.residual:
+            for name in ("encoder", "comparator"):
+                object.__setattr__(self, name, getattr(self, name) or getattr(Architecture, name))
 
     @property
     def frozen(self) -> bool:
@@ -148,7 +189,7 @@ class TrainSettings(RunSettings, Architecture):
     @property
     def adapts(self) -> bool:
         """Whether it only adapts the default head to a domain, on frozen features."""
-        return self.frozen and self.residual
+        return self.frozen and bool(self.residual)
 
     @property
     def last_step(self) -> int:
@@ -157,9 +198,10 @@ class TrainSettings(RunSettings, Architecture):
 
     @property
     def architecture(self) -> Architecture:
-        return Architecture(
-            **{f.name: getattr(self, f.name) for f in dataclasses.fields(Architecture)}
-        )
+        if self.residual:
+            return Architecture()
+        fields = dataclasses.fields(Architecture)
+        return Architecture(**{field.name: getattr(self, field.name) for field in fields})
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -168,7 +210,7 @@ class PretrainSettings(RunSettings):
         "resnet12", f"{', '.join(FROM_SCRATCH)}, or a `pretrain` directory to train further."
     )
     optimizer: str = option(
-        "muon", "The last two are SGD.", ("muon", "adam", "momentum", "nesterov")
+        "nesterov", "The first two are SGD.", ("nesterov", "momentum", "adam", "muon")
     )
     learning_rate: float = option(0.05, "Peak learning rate.", least=0)
     weight_decay: float = option(5e-4, "On matrices and, without Muon, on kernels.", least=0)

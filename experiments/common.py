@@ -13,6 +13,7 @@ from typing import Any
 from absl import app, flags
 
 from dynfew import Dataset
+from dynfew.base.runtime import describe_devices, has_gpu
 from dynfew.base.storage import Json
 from dynfew.cli import options
 from dynfew.model.model import Model
@@ -64,7 +65,9 @@ def trained(
 ) -> tuple[Model, History]:
     """Trains in the work directory `name` under --runs, or finishes what is there."""
     workdir = Path(RUNS.value, name)
-    history = train(classes, validation, workdir, TrainSettings(**_shortened(settings)))
+    history = train(
+        classes, validation, workdir, TrainSettings(**_shortened({"mirror": True} | settings))
+    )
     return open_model(workdir, None), history
 
 
@@ -90,7 +93,8 @@ def hardware() -> str:
     cpu = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
     name = re.search(r"model name\s*: (.*)", cpu)
     bfloat16 = ", AVX-512 bfloat16" if "avx512_bf16" in cpu else ""
-    return f"{os.cpu_count()} cores of {name[1] if name else platform.processor()}{bfloat16}"
+    cores = f"{os.cpu_count()} cores of {name[1] if name else platform.processor()}{bfloat16}"
+    return f"one {describe_devices()} and {cores}" if has_gpu() else cores
 
 
 def main(experiments: dict[str, Callable[[], Json]]) -> None:

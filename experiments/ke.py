@@ -1,98 +1,82 @@
-"""Ke et al., Tables 1 and 2, and the validation curves of Figure 2.
+"""Ke et al.: Tables 1 and 2, Figure 2, and what keeps the published head from learning.
 
-usage: python -m experiments.ke [ke_fc100] [ke_miniimagenet] [ke_fc100_end_to_end] [...]
+usage: python -m experiments.ke [ke_miniimagenet] [ke_fc100] [ke_diagnosis] [--at_once=N]
 
-Each takes hours on a CPU, and the same command resumes.
+The tables take minutes on a GPU and days on a CPU. The same command resumes.
 """
 
 import functools
 import itertools
-from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from absl import flags
 
 from dynfew.base.storage import Json
-from dynfew.settings import PretrainSettings, TrainSettings
-from dynfew.sources.folders import ImageSet
+from dynfew.settings import TrainSettings
 from experiments import common
-from experiments.runs import Run, outcome
+from experiments.runs import Run, outcomes
 
+BACKBONES = flags.DEFINE_string(
+    "backbones", None, "Holds a `pretrain` directory named after each set. Default: train them."
+)
 SHOTS = (1, 5)
-_METHODS: dict[str, Json] = {
-    "bi_attention": {},
-    "bi_pooled": {"feature_map": False},
-    "bi_product": {"comparator": "bi_product"},
-    "relation_net": {"comparator": "relation_net"},
-}
-# The part of the paper's 12,000 steps that each method takes, so that two cores suffice.
-_STEPS = {
-    "fc100": {"bi_attention": 12000, "bi_pooled": 2000, "bi_product": 2000, "relation_net": 1000},
-    "miniimagenet": {"bi_attention": 1000, "bi_pooled": 1000, "bi_product": 1000},
-}
-FROZEN_STEPS = 2000  # of the paper's schedule, which hold three quarters of its summed rate
-_FROZEN_IMAGES = 200  # of each class that a head trains or validates on
+_CURVE_STEPS = 2000  # Figure 2 is about the first 10 epochs, and shows 20.
+_FROZEN_IMAGES = 200  # of each class that the diagnosis trains or validates on
 
 
-def pretraining(name: str, recipe: str, after: Run | None = None) -> Run:
-    """Of flags/RECIPE_pretrain.flags, on the set's training classes."""
-    settings = PretrainSettings(**common.flagfile(f"{recipe}_pretrain", PretrainSettings))
-    classes = common.splits_of(name, complete=True)["train"]
-    return Run(f"{recipe}/backbone", {"train": classes}, settings, after)
+def _backbone(name: str) -> str:
+    if BACKBONES.value:
+        return str(Path(BACKBONES.value, name))
+    return common.pretrained(f"ke_{name}_pretrain", common.splits_of(name, complete=True)["train"])
 
 
-def frozen_splits(name: str) -> dict[str, ImageSet]:
-    """Every test image, and some of the others."""
-    splits = common.splits_of(name, complete=True)
-    return {"test": splits["test"]} | {
-        split: {label: paths[:_FROZEN_IMAGES] for label, paths in splits[split].items()}
-        for split in ("train", "validation")
+def _settings(recipe: str, backbone: str, **changes: Any) -> TrainSettings:
+    return TrainSettings(**common.flagfile(recipe) | {"backbone": backbone} | changes)
+
+
+def table(name: str) -> Json:
+    recipe = functools.partial(_settings, backbone=_backbone(name))
+    short: Json = {"steps": common.STEPS.value or _CURVE_STEPS}
+    nearest_mean: Json = {"encoder": "mean", "ways": 5, "steps": 0, "freeze_backbone": True}
+    settings = {
+        "union": recipe("ke_union"),
+        "f_phi": recipe("ke_union", comparator="mlp"),
+        "default": recipe("ke_default"),
+        "protonet": recipe("ke_union", comparator="euclidean", **nearest_mean),
+        "cosine": recipe("ke_union", comparator="cosine", **nearest_mean),
     }
+    for n in SHOTS:
+        settings[f"bi_attention-{n}"] = recipe("ke_bi_attention", shots=n)
+        settings[f"as_written-{n}"] = recipe("ke_as_written", shots=n, **short)
+        settings[f"relation_net-{n}"] = recipe(
+            "ke_bi_attention", shots=n, comparator="relation_net", encoder="mean", **short
+        )
+    return outcomes({key: Run(f"ke_{name}/{key}", name, each) for key, each in settings.items()})
 
 
-def frozen_runs(name: str) -> list[Run]:
-    """Two rounds of pretraining, then each head on the backbone's features."""
-    heads = {
-        "protonet": _nearest_mean("euclidean"),
-        "cosine": _nearest_mean("cosine"),
-        "default": TrainSettings(**common.flagfile("ke_default")),
+def ke_diagnosis() -> Json:
+    """On FC100's frozen features. It never sees a test class."""
+    backbone, adam = _backbone("fc100"), {"optimizer": "adam"}
+    changes: dict[str, Json] = {
+        "As written": {},
+        "With Adam": adam,
+        "With Adam, on the map's mean": adam | {"feature_map": False},
+        "Paired tokens of the map's mean": {"feature_map": False, "as_written": False},
     }
-    for method, shots in itertools.product(("bi_pooled", "bi_product"), SHOTS):
-        heads[f"{method}-{shots}"] = _as_in_the_paper(method, shots, FROZEN_STEPS, frozen=True)
-    first, recipe, splits = pretraining(name, f"ke_{name}"), f"ke_{name}_again", frozen_splits(name)
-    second = pretraining(name, recipe, first)
-    return [first, second, *(Run(f"{recipe}/{key}", splits, heads[key], second) for key in heads)]
-
-
-def end_to_end_runs(name: str) -> list[Run]:
-    """A weaker backbone's pretraining, then each comparator from there, through the backbone."""
-    recipe, splits = f"ke_{name}_sgd", common.splits_of(name, complete=True)
-    del splits["all"]
-    runs = [backbone := pretraining(name, recipe)]
-    for (method, steps), shots in itertools.product(_STEPS[name].items(), SHOTS):
-        settings, used = _as_in_the_paper(method, shots, steps, frozen=False), dict(splits)
-        if method == "relation_net":  # It is here for Figure 2 alone.
-            del used["test"]
-        runs.append(Run(f"{recipe}/{method}-{shots}", used, settings, backbone))
-    return [*runs, Run(f"{recipe}/protonet", splits, _nearest_mean("euclidean"), backbone)]
-
-
-def _as_in_the_paper(method: str, shots: int, steps: int, frozen: bool) -> TrainSettings:
-    changes: Json = {"shots": (shots,), "steps": steps, "freeze_backbone": frozen}
-    return TrainSettings(**common.flagfile("ke_end_to_end") | _METHODS[method] | changes)
-
-
-def _nearest_mean(comparator: str) -> TrainSettings:
-    return TrainSettings(encoder="mean", comparator=comparator, residual=False, ways=5, steps=0)
-
-
-def reproduce(runs: Callable[[str], list[Run]], name: str) -> Json:
-    outcomes = [(run.workdir.name, outcome(run)) for run in runs(name)]
-    return {"seconds": sum(each["seconds"] for _, each in outcomes), "runs": dict(outcomes)}
+    frozen: Json = {"freeze_backbone": True, "steps": common.STEPS.value or _CURVE_STEPS}
+    runs = {
+        f"{label}-{n}": Run(
+            f"ke_diagnosis/{number}-{n}",
+            "fc100",
+            _settings("ke_as_written", backbone, shots=n, **frozen, **changes[label]),
+            _FROZEN_IMAGES,
+        )
+        for (number, label), n in itertools.product(enumerate(changes), SHOTS)
+    }
+    return outcomes(runs)
 
 
 if __name__ == "__main__":
-    common.main(
-        {
-            f"ke_{name}{ending}": functools.partial(reproduce, runs, name)
-            for ending, runs in (("", frozen_runs), ("_end_to_end", end_to_end_runs))
-            for name in _STEPS
-        }
-    )
+    tables = {f"ke_{name}": functools.partial(table, name) for name in ("miniimagenet", "fc100")}
+    common.main({**tables, "ke_diagnosis": ke_diagnosis})

@@ -3,8 +3,8 @@
 import itertools
 
 from dynfew.base.runtime import tf
-from dynfew.model.papers.comparators import BiAttention
-from dynfew.model.papers.encoders import Relational
+from dynfew.model.papers.hilliard import Relational
+from dynfew.model.papers.ke import BiAttention
 
 
 def algorithm_1(encoder: Relational, examples: tf.Tensor, both_orders: bool = True) -> tf.Tensor:
@@ -20,8 +20,7 @@ def algorithm_1(encoder: Relational, examples: tf.Tensor, both_orders: bool = Tr
 
 def bi_attention_with_copies(net: BiAttention, queries: tf.Tensor, classes: tf.Tensor) -> tf.Tensor:
     """Ke et al., Eq. 2: [M, d] and [N, d] repeated to M·N rows each, then Eq. 3 to 6: [M, N]."""
-    if net.to_tokens is not None:
-        queries, classes = net.to_tokens(queries), net.to_tokens(classes)
+    queries, classes = (tf.reshape(net._tokenise(x), [x.shape[0], -1]) for x in (queries, classes))
     m, n = queries.shape[0], classes.shape[0]
 
     def by_head(x: tf.Tensor) -> tf.Tensor:

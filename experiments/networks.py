@@ -17,10 +17,10 @@ from dynfew.model.relational import SETTINGS, Relational
 from dynfew.settings import TrainSettings
 from dynfew.training.batcher import STRANGER, Batcher
 from dynfew.training.distortion import noise_for
-from dynfew.training.distribution import training_step
 from dynfew.training.examples import Examples
 from dynfew.training.losses import verification_loss
 from dynfew.training.optimizer import Optimizer, learning_rate
+from dynfew.training.step import training_step
 from experiments.similarities import of_tasks
 
 _HIDDEN, _BATCH, _TASKS = 48, 128, 24_000
@@ -92,7 +92,7 @@ def trained(domains: Sequence[Domain], pairs: bool = True) -> list[Relational]:
         rows = rng.integers(len(pools[count][0]), size=_BATCH * 5 // max(count, 5))
         batch = [part[rows] for part in pools[count]] + [noise_for(rows.shape, count, rng)]
         scalars = np.array([number, learning_rate(_SETTINGS, number)], np.float32)
-        graphs[count](*map(tf.constant, (*scalars, *batch)))
+        graphs[count](*map(tf.constant, (scalars, *batch)))
     return [Relational(*map(np.asarray, network)) for network in networks]
 
 
@@ -100,4 +100,4 @@ def _signature(count: int | None) -> list[tf.TensorSpec]:
     to_query, among = (tf.TensorSpec([None, rows, count, 2]) for rows in (2, count))
     truth, usual = tf.TensorSpec([None, 2], tf.bool), tf.TensorSpec([None, 2])
     batch = to_query, among, truth, usual, tf.TensorSpec([None, None, 2])
-    return [tf.TensorSpec([]), tf.TensorSpec([]), *batch]
+    return [tf.TensorSpec([2]), *batch]

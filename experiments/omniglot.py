@@ -10,20 +10,19 @@ import numpy as np
 from dynfew.base.storage import Json
 from dynfew.features import Features
 from dynfew.model.model import Model
-from dynfew.model.opening import open_model
-from dynfew.settings import EvaluateSettings, TrainSettings
+from dynfew.settings import EvaluateSettings
 from dynfew.sources.folders import read_classes
 from dynfew.training.evaluation.benchmark import evaluate, mean_and_interval
 from dynfew.training.evaluation.episodes import Episode, unequal_episodes
-from dynfew.training.examples import Examples, load_features, load_pixels
-from dynfew.training.train import hold_out
+from dynfew.training.examples import Examples, load_features
+from dynfew.training.pixels import load_pixels
 from experiments import common
-from experiments.runs import Run, outcome
 
 MODELS: dict[str, Json] = {
     "Default": {},
-    "Hilliard et al.": {"encoder": "relational", "comparator": "mlp", "residual": False},
-    "Ke et al.": {"encoder": "sum", "comparator": "bi_attention", "residual": False, "steps": 2500},
+    "Hilliard et al.": {"encoder": "relational", "comparator": "mlp"},
+    "Bi-attention": {"encoder": "sum", "comparator": "bi_attention"},
+    "g_θ with bi-attention": {"encoder": "relational", "comparator": "bi_attention"},
 }
 
 
@@ -41,27 +40,15 @@ def omniglot_one_way() -> Json:
     return {"rows": rows}
 
 
-def long_runs() -> list[Run]:
-    """Vinyals's training split has some of the alphabets of Lake's runs, so each has a network."""
-    splits = common.splits_of("omniglot")
-    settings = TrainSettings(**common.flagfile("omniglot_n_way"))
-    background = read_classes(common.data_root() / "omniglot/images_background")
-    vinyals = {name: splits[name] for name in ("train", "validation")}
-    lake = dict(zip(vinyals, hold_out(background, settings.seed), strict=True))
-    shorter = dataclasses.replace(settings, steps=min(settings.last_step, 3000))
-    return [
-        Run("omniglot/vinyals", vinyals, settings),
-        Run("omniglot/lake", lake, shorter),
-    ]
-
-
 def omniglot_n_way() -> Json:
-    run, splits = long_runs()[0], common.splits_of("omniglot")
-    seconds, network = outcome(run)["seconds"], open_model(run.workdir, None)
+    splits, settings = common.splits_of("omniglot"), common.flagfile("omniglot_n_way")
+    network, _ = common.trained(
+        "omniglot/vinyals", splits["train"], splits["validation"], **settings
+    )
     pixels, embedder = load_pixels(splits["test"], 28), network.embedder()
     turned = [embedder.of_table(np.rot90(pixels.rows, turns, (1, 2))) for turns in range(4)]
     counts = pixels.counts.tolist() * 4
-    test = Examples.stacked(pixels.labels * 4, counts, *Features.concatenate(turned))
+    test = Examples.stacked(pixels.labels * 4, counts, *Features.concatenate(turned)[:2])
     figures = {
         f"{ways}-way {shots}-shot": mean_and_interval(
             [
@@ -72,13 +59,15 @@ def omniglot_n_way() -> Json:
         for ways in (5, 20)
         for shots in (1, 5)
     }
-    return {"seconds": seconds, "accuracy": figures}
+    return {"accuracy": figures}
 
 
 def omniglot_lake() -> Json:
-    run = long_runs()[1]
-    seconds, network = outcome(run)["seconds"], open_model(run.workdir, None)
-    return {"seconds": seconds, "accuracy": {"Lake's runs": mean_and_interval(_lake_runs(network))}}
+    """Vinyals's training split has some of the alphabets of Lake's runs, so these get a network."""
+    background = read_classes(common.data_root() / "omniglot/images_background")
+    settings = common.flagfile("omniglot_n_way") | {"steps": 3000}
+    network, _ = common.trained("omniglot/lake", background, None, **settings)
+    return {"accuracy": {"Lake's runs": mean_and_interval(_lake_runs(network))}}
 
 
 def _lake_runs(network: Model) -> list[float]:

@@ -1,71 +1,49 @@
-"""Long trainings, declared as data. A finished one keeps its figures and its time."""
+"""Long trainings, declared as data. Each runs in a process of its own, and resumes."""
 
-import dataclasses
-import json
-import time
+import multiprocessing
 from pathlib import Path
+from typing import NamedTuple
 
-from dynfew.base import disk
+from absl import flags
+
+from dynfew import Dataset
 from dynfew.base.storage import Json
-from dynfew.errors import DynfewError
 from dynfew.model.opening import open_model
-from dynfew.settings import EvaluateSettings, PretrainSettings, TrainSettings
-from dynfew.sources.folders import ImageSet
+from dynfew.settings import EvaluateSettings, TrainSettings
+from dynfew.sources.datasets.named import read_splits
 from dynfew.training.evaluation.benchmark import evaluate
-from dynfew.training.pretraining import pretrain
 from dynfew.training.train import train
 from experiments import common
 
+AT_ONCE = flags.DEFINE_integer("at_once", 1, "Trainings that share the machine.")
 
-@dataclasses.dataclass(frozen=True)
-class Run:
-    """A "test" among the `splits` asks for 5-way accuracy.
 
-    The backbone is that of the pretraining `after`, if there is one.
-    """
+class Run(NamedTuple):
+    """On a complete named set. With `most` images of each class, it leaves the test classes out."""
 
     name: str
-    splits: dict[str, ImageSet]
-    settings: TrainSettings | PretrainSettings
-    after: "Run | None" = None
-
-    @property
-    def workdir(self) -> Path:
-        return Path(common.RUNS.value, self.name)
-
-    def recipe(self) -> Json:
-        """All settings that the result depends on."""
-        after = {"after": self.after.recipe()} if self.after else {}
-        return dict(json.loads(json.dumps(dataclasses.asdict(self.settings) | after)))
+    dataset: str
+    settings: TrainSettings
+    most: int | None = None
 
 
-def outcome(run: Run) -> Json:
-    """Its `validation` curve, `test` accuracies by shots, and time. Trains, unless that is done."""
-    path = run.workdir / "outcome.json"
-    if not path.exists():
-        start = time.monotonic()
-        figures = _train(run) | {"seconds": round(time.monotonic() - start)}
-        with disk.replacing(path) as file:
-            file.write(json.dumps(figures | {"recipe": run.recipe()}).encode())
-    found = dict(json.loads(path.read_bytes()))
-    if found.pop("recipe") != run.recipe():
-        raise DynfewError(f"{run.workdir} was trained with other settings")
+def outcomes(runs: dict[str, Run]) -> Json:
+    """Each one's `validation` curve, and its 5-way `test` accuracies by shots."""
+    tasks = [(run, common.data_root(), Path(common.RUNS.value, run.name)) for run in runs.values()]
+    with multiprocessing.get_context("spawn").Pool(AT_ONCE.value, maxtasksperchild=1) as pool:
+        return {"runs": dict(zip(runs, pool.starmap(_outcome, tasks, 1), strict=True))}
+
+
+def _outcome(run: Run, data_root: Path, workdir: Path) -> Json:
+    splits = read_splits(Dataset(run.dataset, data_dir=data_root / run.dataset))
+    training, validation = (
+        {label: images[: run.most] for label, images in splits[split].items()}
+        for split in ("train", "validation")
+    )
+    found: Json = {"validation": train(training, validation, workdir, run.settings).validation}
+    if run.most is None:
+        shots = run.settings.shots
+        protocol = EvaluateSettings(ways=(5,), shots=(min(shots), max(shots)))
+        results = evaluate(open_model(workdir, None), splits["test"], protocol)
+        found["test"] = {each.shots: (each.accuracy, each.ci95) for each in results}
     return found
-
-
-def _train(run: Run) -> Json:
-    settings = run.settings
-    if run.after:
-        settings = dataclasses.replace(settings, backbone=str(run.after.workdir))
-    if isinstance(settings, PretrainSettings):
-        return {"validation": pretrain(run.splits["train"], run.workdir, settings).validation}
-    history = train(run.splits["train"], run.splits["validation"], run.workdir, settings)
-    if "test" not in run.splits:
-        return {"validation": history.validation}
-    model, classes = open_model(run.workdir, None), run.splits["test"]
-    test = {}
-    for shots in {min(settings.shots), max(settings.shots)}:
-        protocol = EvaluateSettings(ways=(5,), shots=(shots,))
-        [result] = evaluate(model, classes, protocol)
-        test[str(shots)] = result.accuracy, result.ci95
-    return {"validation": history.validation, "test": test}

@@ -21,7 +21,8 @@ from dynfew.features import Features
 from dynfew.images import reading
 from dynfew.sources.folders import ImageSet, read_classes
 from dynfew.training.evaluation.episodes import Episode, unequal_episodes
-from dynfew.training.examples import Examples, load_pixels
+from dynfew.training.examples import Examples
+from dynfew.training.pixels import load_pixels
 from experiments import common
 
 # name: (folder, most classes, most images of each)

@@ -1,6 +1,6 @@
 """From photos to answers: throughput beside the peers, start-up, memory, and the fast path's cost.
 
-usage: python -m experiments.speed [throughput] [latency] [memory] [long_list] [fast_path]
+usage: python -m experiments.speed [gpu] [overhead] [throughput] [latency] [memory] [...]
 """
 
 import functools
@@ -25,6 +25,8 @@ from dynfew.sources.folders import ImageSet
 from dynfew.training.evaluation.benchmark import mean_and_interval
 from dynfew.training.examples import Examples, load_features
 from experiments import common, sets
+from experiments.gpu import gpu
+from experiments.overhead import overhead
 from experiments.timing import in_new_process, peak_megabytes, samples, seconds
 
 _VITS = (DEFAULT_BACKBONE, "dinov2_small")
@@ -182,4 +184,6 @@ def fast_path() -> Json:
 
 
 if __name__ == "__main__":
-    common.main({f.__name__: f for f in (throughput, latency, memory, long_list, fast_path)})
+    common.main(
+        {f.__name__: f for f in (gpu, overhead, throughput, latency, memory, long_list, fast_path)}
+    )

@@ -3,9 +3,8 @@
 usage: python -m experiments.training_speed [head_speed] [attention_speed]
 """
 
-import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,27 +12,23 @@ import numpy as np
 from dynfew.backbones.weights.registry import load_backbone
 from dynfew.base.runtime import tf
 from dynfew.base.storage import Json
-from dynfew.model.papers.comparators import BiAttention
-from dynfew.model.papers.encoders import Relational
 from dynfew.model.papers.head import PaperHead
-from dynfew.settings import Architecture, TrainSettings
+from dynfew.model.papers.hilliard import Relational
+from dynfew.model.papers.ke import BiAttention
+from dynfew.settings import DEFAULT_BACKBONE, Architecture, TrainSettings
 from dynfew.training.episodic import EpisodicJob
 from dynfew.training.examples import Examples
-from dynfew.training.losses import episode_loss
 from dynfew.training.network import Network
 from experiments import common
 from experiments.literal import algorithm_1, bi_attention_with_copies
 from experiments.timing import in_new_process, peak_megabytes, seconds
 
 _BATCH, _SIZE = 128, 2048
-_SETTINGS = TrainSettings(
-    freeze_backbone=True,
-    comparator="mlp",
-    residual=False,
-    ways=1,
-    shots=tuple(range(1, 21)),
-    optimizer="momentum",
+_COUNTS = tuple(range(1, 21))
+_HILLIARDS = TrainSettings(
+    freeze_backbone=True, comparator="mlp", ways=1, shots=_COUNTS, optimizer="momentum"
 )
+_DEFAULT = TrainSettings(freeze_backbone=True, shots=_COUNTS)
 
 
 class _Literal(Relational):
@@ -45,69 +40,54 @@ class _Literal(Relational):
         return algorithm_1(self, examples, both_orders=False)
 
 
-class _PaddedJob(EpisodicJob):
-    def loss(self, *batch: tf.Tensor) -> tf.Tensor:
-        support, query, target, _, count = batch
-        used = tf.sequence_mask(count[:, None], support.shape[2], tf.float32)
-        head = self._network.head
-        assert isinstance(head, PaperHead)
-        return episode_loss(head(support, query, True, used=used), target, _SETTINGS)
+def _job(settings: TrainSettings, literal: bool = False) -> EpisodicJob:
+    """On random features: ResNet-50's vectors for a paper's head, and else SigLIP 2's features."""
+    rng, network = np.random.default_rng(0), Network(load_backbone("conv4"), settings)
+    if settings.residual:
+        network = Network(load_backbone(DEFAULT_BACKBONE), settings)
+        patches = rng.integers(-127, 127, (6000, *network.backbone.patch_shape), np.int8)
+        tables = [rng.normal(size=(6000, network.backbone.feature_size)).astype("f"), patches]
+    else:
+        network.head, tables = (
+            PaperHead((1, 1, _SIZE), settings.architecture),
+            [rng.normal(size=(6000, _SIZE)).astype("f")],
+        )
+        if literal:
+            network.head.encoder = _Literal(_SIZE, settings.architecture, rng)
+    table = Examples.stacked([*map(str, range(200))], [30] * 200, *tables)
+    return EpisodicJob(network, table, table, settings, tf.distribute.get_strategy())
 
 
-def _job(kind: type[EpisodicJob] = EpisodicJob, literal: bool = False) -> EpisodicJob:
-    rng = np.random.default_rng(0)
-    rows = rng.normal(size=(6000, _SIZE)).astype(np.float32)
-    table = Examples.stacked([*map(str, range(200))], [30] * 200, rows)
-    head = PaperHead((1, 1, _SIZE), _SETTINGS.architecture)
-    if literal:
-        head.encoder = _Literal(_SIZE, _SETTINGS.architecture, rng)
-    network = Network(load_backbone("conv4"), _SETTINGS)
-    network.head = head
-    return kind(network, table, table, _SETTINGS, tf.distribute.get_strategy())
+def _calls(job: EpisodicJob, graph: Callable[[int], Any]) -> dict[int, Callable[[], object]]:
+    """A step at each count, on a batch that is ready."""
+    batches = dict(job.feed.batches(job.draw, lambda _: 1e-4, 0, 400))
+    return {count: lambda n=count: graph(n)(*batches[n]) for count in _COUNTS}  # type: ignore[misc]
 
 
-def _inputs(count: int) -> list[tf.Tensor]:
-    support = tf.random.normal([_BATCH, 1, count, _SIZE])
-    query = tf.random.normal([_BATCH, 1, _SIZE])
-    target, noise = tf.range(_BATCH)[:, None] % 2 - 1, tf.zeros([_BATCH, 1, 1, 2])
-    return [tf.constant(0.0), tf.constant(1e-4), support, query, target, noise]
-
-
-def _mean_step(calls: Sequence[Any]) -> float:
-    return seconds(lambda: [call() for call in calls], 3) / len(calls)
+def _mean_step(calls: dict[int, Callable[[], object]]) -> float:
+    return seconds(lambda: [call() for call in calls.values()], 3) / len(calls)
 
 
 def head_speed() -> Json:
-    job, literal, padded = _job(), _job(literal=True), _job(_PaddedJob)
+    """A batch that is padded to 20 costs at least what the graph for 20 does, before any mask."""
+    job, literal, default = _job(_HILLIARDS), _job(_HILLIARDS, literal=True), _job(_DEFAULT)
+    steps, as_written, own = (_calls(each, each.graph) for each in (job, literal, default))
     traces = []
-    for count in _SETTINGS.shots:
+    for call in steps.values():
         start = time.perf_counter()
-        job.graphs[count](*_inputs(count))
+        call()
         traces.append(time.perf_counter() - start)
-    figures: Json = {"first_step": float(np.median(traces))}
-    for count in (5, 20):
-        for name, each in (("factored", job), ("literal", literal)):
-            step = functools.partial(each.graphs[count], *_inputs(count))
-            figures[f"{name}_{count}"] = seconds(step, 15 if each is job or count == 5 else 3)
-
-    inputs = {count: _inputs(count) for count in _SETTINGS.shots}
-    masked = tf.function(padded.untraced_step, autograph=False)
-    figures["mixed"] = _mean_step([functools.partial(job.graphs[n], *inputs[n]) for n in inputs])
-    figures["padded"] = _mean_step(
-        [functools.partial(masked, *inputs[20], tf.fill([_BATCH], n)) for n in inputs]
-    )
-    figures["eager"] = _mean_step(
-        [functools.partial(job.untraced_step, *inputs[n]) for n in inputs]
-    )
-    figures["pytorch"] = common.run_peer("head", _BATCH, _SIZE, _SETTINGS.hidden)["seconds"]
-
-    scalars, batches = inputs[1][:2], list(job.batches(0, 60))
-    direct = [functools.partial(job.graphs[int(b[0])], *scalars, *b[1:]) for b in batches]
-    figures["in_memory"] = _mean_step(direct)
-    figures["from_batcher"] = (
-        seconds(lambda: [job.step(scalars[0], scalars[1], b) for b in job.batches(0, 60)], 3) / 60
-    )
-    return figures
+    eager = job.untraced_step(job.loss)
+    return {
+        "first_step": float(np.median(traces)),
+        **{f"factored_{count}": seconds(steps[count], 15) for count in (5, 20)},
+        **{f"literal_{count}": seconds(as_written[count], 5) for count in (5, 20)},
+        "mixed": _mean_step(steps),
+        "eager": _mean_step(_calls(job, lambda _: eager)),
+        "pytorch": common.run_peer("head", _BATCH, _SIZE, _HILLIARDS.hidden)["seconds"],
+        "default_mixed": _mean_step(own),
+        "default_20": seconds(own[20]),
+    }
 
 
 def _attention(copies: bool) -> Json:

@@ -20,6 +20,8 @@ def _two_devices(tf):
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 
 
+# A GPU rounds otherwise, and not alike twice. test_gpu.py shows it to processes of its own.
+os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 hypothesis.settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=40, database=None
 )

@@ -6,14 +6,16 @@ import numpy as np
 import pytest
 
 from dynfew.backbones.networks.vit import ViT
+from dynfew.backbones.runners.graphs import Graphs
 from dynfew.backbones.runners.rotation import rotated
 from dynfew.backbones.spec import BackboneSpec
 from dynfew.backbones.weights import catalogue, pretrained
-from dynfew.backbones.weights.registry import load_backbone, restore_backbone, store_backbone
+from dynfew.backbones.weights.registry import load_backbone, restore_backbone
 from dynfew.base.runtime import tf
 from dynfew.model.tuning import shipped, tuning_of
 from dynfew.settings import FROM_SCRATCH
-from tests.helpers import picture
+from dynfew.training.adapters import Adapted
+from tests.helpers import picture, shake
 
 PIXELS = np.array([picture(kind, 0, (32, 32)) for kind in range(3)])
 VITS = [kind for kind, built in pretrained.LEAN.items() if built is ViT]
@@ -68,9 +70,29 @@ def test_a_graph_xla_and_a_stored_copy_agree(backbone):
             tf.function(run, [backbone.pixel_spec], jit_compile=compiled, autograph=False)(PIXELS),
             run(PIXELS),
         )
-    restored = restore_backbone(*store_backbone(backbone))
+    restored = restore_backbone(vars(backbone.spec), backbone.stored_weights())
     close(restored(PIXELS, False), run(PIXELS))
     assert restored.fingerprint() == backbone.fingerprint()
+
+
+def test_a_gpus_filled_batches_and_fused_blocks_change_nothing(backbone):
+    runner = Graphs(backbone, exact=False, tiles=False)
+    runner.on_gpu, runner.batch, runner._dtype = True, 4, tf.float32
+    close(runner(PIXELS), backbone(PIXELS, False))
+
+
+@pytest.mark.parametrize("kind", VITS)
+def test_merged_adapters_compute_what_they_did_in_training(kind):
+    spec, weights = BackboneSpec(kind, 32, source_hash="pretrained"), vit_weights(kind)
+    base, merged = ViT(spec, weights), ViT(spec, weights)
+    adapted = Adapted(base, np.random.default_rng(0))
+    close(adapted(PIXELS, True), base(PIXELS, False))
+    assert adapted.stored(adapted.get_weights()) == (spec, {})
+    merged.spec, adapters = adapted.stored(shake(adapted).get_weights())
+    merged.merge(adapters)
+    close(merged(PIXELS, False), adapted(PIXELS, True))
+    assert np.abs(merged(PIXELS, False).vector - base(PIXELS, False).vector).max() > 0.01
+    assert merged.fingerprint() != base.fingerprint() and len(merged.stored_weights()) == 3 * 5 * 2
 
 
 def test_tiled_features_are_the_whole_and_then_each_quarter(backbone):

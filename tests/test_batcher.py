@@ -63,20 +63,6 @@ def test_every_image_takes_both_roles_with_no_bias_to_neighbours():
     assert pairs[:6, :6][~np.eye(6, dtype=bool)] == pytest.approx(200, rel=0.25)
 
 
-def test_a_turned_class_is_turned_alike_in_support_and_query():
-    corner = np.zeros((16, 16, 3), np.uint8)
-    corner[2:7, 2:7] = 255
-    table = Examples.stacked(["a", "b"], [4, 4], np.array([corner] * 8))
-    seen = set()
-    for step in range(12):
-        batch = Batcher(table, [2], 2, 2, augmentation="drawings").batch(step)
-        images = np.concatenate([batch.support[0], batch.query.reshape(2, 2, 16, 16, 3)], 1)
-        quarter = images.reshape(2, 4, 2, 8, 2, 24).sum((3, 5)).reshape(2, 4, 4).argmax(2)
-        assert (quarter == quarter[:, :1]).all()
-        seen |= set(quarter.flat)
-    assert len(seen) == 4
-
-
 def test_an_impossible_count_says_what_would_work():
     with pytest.raises(DynfewError, match="at most 3 shot"):
         Batcher(numbered([2, 4, 9])[0], [1, 5], 2, 1)

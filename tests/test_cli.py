@@ -185,14 +185,16 @@ def test_the_demo_runs_end_to_end_without_noise(tmp_path):
     assert done.stdout.count("shot_2") == done.stdout.count("shot_5") == 2
     assert {line.split()[0] for line in done.stderr.splitlines() if line} <= {
         "rendering",
+        "read",
         "device:",
+        "hashing:",
+        "reading:",
         "training:",
         "embedding:",
         "20-way:",
     }
     assert (tmp_path / "accuracy.png").read_bytes().startswith(b"\x89PNG")
-    names = {path.name for path in tmp_path.glob("glyphs/*/*")}
-    assert "latin capital letter a" in names and "greek capital letter alpha" not in names
+    assert len({len([*each.iterdir()]) for each in tmp_path.glob("glyphs/train/*")}) > 10
     assert (tmp_path / "export/1/saved_model.pb").is_file()
     with serving(tmp_path / "export/1") as session:
         assert "shot_5" in session.signatures

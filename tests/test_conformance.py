@@ -10,14 +10,13 @@ import pytest
 from dynfew.backbones.weights.registry import load_backbone
 from dynfew.base.runtime import tf
 from dynfew.model.model import Model
-from dynfew.model.papers.comparators import COMPARATORS
-from dynfew.model.papers.encoders import ENCODERS
-from dynfew.settings import Architecture, TrainSettings
+from dynfew.model.papers.head import COMPARATORS, ENCODERS
+from dynfew.settings import TrainSettings
 from dynfew.training.network import Network
 from tests.cpp_runtime import running
 from tests.helpers import shake
 
-ALL = list(itertools.product(ENCODERS, COMPARATORS))
+ALL = [*itertools.product(ENCODERS, COMPARATORS, [False]), ("relational", "bi_attention", True)]
 SIZE = 16
 SUPPORT = np.random.default_rng(0).normal(size=(2, 3, 4, SIZE)).astype(np.float32)
 QUERY = np.random.default_rng(1).normal(size=(2, 5, SIZE)).astype(np.float32)
@@ -28,7 +27,7 @@ every_head = pytest.mark.parametrize("kind", ALL, ids=lambda kind: "-".join(map(
 @functools.cache
 def network(kind):
     backbone = load_backbone("conv4", width=1 / 16)
-    settings = TrainSettings(encoder=kind[0], comparator=kind[1], residual=False, hidden=8)
+    settings = TrainSettings(encoder=kind[0], comparator=kind[1], as_written=kind[2], hidden=8)
     return shake(Network(backbone, settings))
 
 
@@ -42,7 +41,7 @@ def close(found, expected):
 
 def test_the_flags_offer_exactly_what_is_tested():
     choices = {
-        field.name: set(field.metadata["choices"]) for field in dataclasses.fields(Architecture)
+        field.name: set(field.metadata["choices"]) for field in dataclasses.fields(TrainSettings)
     }
     assert (choices["encoder"], choices["comparator"]) == (set(ENCODERS), set(COMPARATORS))
 
@@ -78,7 +77,8 @@ def test_xla_agrees(kind):
 
 @every_head
 def test_a_stored_network_agrees(kind):
-    restored = Model.load(network(kind).model(("any",), ()).to_bytes())
+    stored = network(kind).model(network(kind).get_weights(), Model(network(kind).backbone.spec))
+    restored = Model.load(stored.to_bytes())
     np.testing.assert_array_equal(logits(restored.paper_head()), logits(network(kind).head))
 
 

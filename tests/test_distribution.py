@@ -10,7 +10,6 @@ import dynfew
 from dynfew.backbones.weights.registry import load_backbone
 from dynfew.base import storage
 from dynfew.base.arrays import unit
-from dynfew.base.runtime import tf
 from dynfew.settings import TrainSettings
 from dynfew.training.distribution import choose_strategy
 from dynfew.training.episodic import EpisodicJob
@@ -30,6 +29,8 @@ def after_two_steps(table, distribute="auto", **options):
         shots=[2],
         batch_size=4,
         optimizer="momentum",
+        learning_rate=0.01,
+        schedule="constant",
         **options,
     )
     strategy = choose_strategy(distribute)
@@ -37,7 +38,7 @@ def after_two_steps(table, distribute="auto", **options):
         backbone = load_backbone("conv4", width=1 / 16)
         network = Network(backbone, settings)
     job = EpisodicJob(network, table, table, settings, strategy)
-    losses = [float(job.step(tf.constant(0.0), tf.constant(0.01), b)) for b in job.batches(0, 2)]
+    losses = [float(loss) for _, loss in job.steps(0, 2)]
     return network.get_weights() | {"losses": np.array(losses)}, network
 
 

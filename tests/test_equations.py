@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from dynfew.base.runtime import tf
-from dynfew.model.papers import comparators
-from dynfew.model.papers.encoders import ENCODERS
+from dynfew.model.papers import baselines, hilliard, ke
+from dynfew.model.papers.head import ENCODERS
 from dynfew.settings import Architecture, TrainSettings
 from dynfew.training.losses import episode_loss
 from experiments.literal import algorithm_1, bi_attention_with_copies
@@ -90,8 +90,21 @@ def test_ke_eq_1_and_the_mean(name, reduce):
     close(encoder(examples, tf.ones([2, 3])), reduce(examples, 1))
 
 
+@pytest.mark.parametrize("shape", [(1, 1, 48), (2, 2, 64), (1, 1, 512), (1, 1, 2048)])
+def test_paired_tokens_go_through_kes_equations_and_start_as_a_correlation(shape):
+    attention = ke.PairedBiAttention(shape, PAPER, np.random.default_rng(0))
+    classes = random(6, np.prod(shape))
+    queries = classes + random(6, 1, np.prod(shape))[:, 0]
+    logits = compare(attention, queries, 5 * classes).numpy()
+    correlations = np.corrcoef(queries, classes)[:6, 6:]
+    assert np.corrcoef(logits.ravel(), correlations.ravel())[0, 1] > 0.95
+    close(compare(attention, queries, classes), logits)
+    literal = bi_attention_with_copies(shake(attention), tf.constant(queries), tf.constant(classes))
+    np.testing.assert_allclose(compare(attention, queries, classes), literal, atol=0.01)
+
+
 def test_hilliard_eq_2():
-    mlp, w = build(comparators.Mlp, (1, 1, 6))
+    mlp, w = build(hilliard.Mlp, (1, 1, 6))
 
     def f(query, embedding):
         first = np.vstack([w["from_query/kernel"], w["from_class/kernel"]])
@@ -105,7 +118,7 @@ def test_hilliard_eq_2():
 
 @pytest.mark.parametrize(("size", "tokens"), [(1280, 10), (384, 8)])
 def test_ke_eq_3_to_6(size, tokens):
-    attention, w = build(comparators.BiAttention, (1, 1, size))
+    attention, w = build(ke.BiAttention, (1, 1, size))
 
     def f(query, embedding):
         q, c = (
@@ -133,8 +146,8 @@ def test_cosine_and_euclidean():
     queries, classes = random(3, 6), random(2, 6)
     lengths = np.outer(*(np.linalg.norm(x, axis=1) for x in (queries, classes)))
     similarities = {
-        comparators.Cosine: queries @ classes.T / lengths,
-        comparators.Euclidean: 1 - np.square(queries[:, None] - classes).mean(2) / 2,
+        baselines.Cosine: queries @ classes.T / lengths,
+        baselines.Euclidean: 1 - np.square(queries[:, None] - classes).mean(2) / 2,
     }
     for kind, similarity in similarities.items():
         comparator, w = build(kind, (1, 1, 6))
@@ -142,7 +155,7 @@ def test_cosine_and_euclidean():
 
 
 def test_relation_net_convolves_the_stacked_maps():
-    net, w = build(comparators.RelationNet, (4, 4, 3))
+    net, w = build(baselines.RelationNet, (4, 4, 3))
 
     def block(x, kernel, norm):
         windows = np.lib.stride_tricks.sliding_window_view(
@@ -173,7 +186,7 @@ def test_ke_eq_7_and_8_and_the_yes_no_loss():
 
 
 def test_the_product_starts_as_a_correlation_of_best_matches():
-    product = comparators.BiProduct((1, 1, 1024), PAPER, np.random.default_rng(0))
+    product = ke.BiProduct((1, 1, 1024), PAPER, np.random.default_rng(0))
 
     def f(query, embedding):
         q, c = (((x - x.mean()) / x.std()).reshape(8, 8, 16) for x in (query, embedding))

@@ -30,4 +30,4 @@ def test_a_recipe_trains(flagfile, cli, data, backbone, tmp_path):
     progress, weights = storage.unpack(tmp_path / "checkpoint.npz")
     assert progress["step"] == 2
     trains_backbone = any(name.startswith("trained/backbone") for name in weights)
-    assert trains_backbone == flagfile.stem.endswith(("pretrain", "end_to_end"))
+    assert trains_backbone == (words[0] == "pretrain" or "--nofreeze_backbone" in lines)

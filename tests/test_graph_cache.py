@@ -54,13 +54,14 @@ def test_threads_share_one_trace_for_each_count():
 
 def trained(steps, **settings):
     """The job, and its head's weights before and after."""
-    settings = TrainSettings(freeze_backbone=True, ways=4, learning_rate=0.01, **settings)
+    settings = TrainSettings(
+        freeze_backbone=True, ways=4, learning_rate=0.01, schedule="constant", **settings
+    )
     network = Network(load_backbone("conv4", width=1 / 16), settings)
     table = feature_table([3, 6, 6, 9, 40, 41], size=16, patches=(4, 3))
     job = EpisodicJob(network, table, table, settings, tf.distribute.get_strategy())
     before = network.head.get_weights()
-    for step, batch in enumerate(job.batches(0, steps)):
-        job.step(tf.constant(float(step)), tf.constant(0.01), batch)
+    assert len([*job.steps(0, steps)]) == steps
     still = {name for name, x in network.head.get_weights().items() if (x == before[name]).all()}
     return job, still
 

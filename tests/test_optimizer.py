@@ -52,7 +52,7 @@ def test_weight_decay_follows_its_definitions():
 def muon_step(kernel_gradient):
     """The weights before and after. All other gradients are ones."""
     layer = ConvNorm(8, 4, np.random.default_rng(0))
-    optimizer, before = Optimizer(layer, PretrainSettings()), layer.get_weights()
+    optimizer, before = Optimizer(layer, PretrainSettings(optimizer="muon")), layer.get_weights()
     gradients = [
         kernel_gradient if v.shape.rank == 4 else tf.ones_like(v) for v in optimizer.targets()
     ]

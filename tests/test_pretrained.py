@@ -26,7 +26,7 @@ from dynfew.backbones.networks import presets
 from dynfew.backbones.runners import lite
 from dynfew.backbones.runners.interpreters import Interpreters
 from dynfew.backbones.weights import catalogue, download, pretrained
-from dynfew.backbones.weights.registry import load_backbone, restore_backbone, store_backbone
+from dynfew.backbones.weights.registry import load_backbone, restore_backbone
 from dynfew.base.arrays import unit
 from dynfew.base.disk import cache_dir
 from dynfew.features import Features
@@ -90,7 +90,10 @@ def test_the_lean_pass_matches_keras_hub_and_then_needs_it_no_more(name, size, m
     assert (features(backbone, exact=False) * reference).sum(1).min() > 0.99
     backbone.unfreeze()
     monkeypatch.setattr(pretrained, "load_pretrained", None)
-    assert restore_backbone(*store_backbone(backbone)).fingerprint() == backbone.fingerprint()
+    assert (
+        restore_backbone(vars(backbone.spec), backbone.stored_weights()).fingerprint()
+        == backbone.fingerprint()
+    )
 
 
 def test_a_local_folder_is_the_same_backbone(tmp_path):

@@ -66,18 +66,18 @@ def test_a_backbone_that_cannot_be_pretrained_so_is_refused(tmp_path, training_d
 def test_images_grow_late_and_end_at_the_backbones_size(early, expected):
     examples = Examples.stacked(["a"], [2], np.zeros((2, 64, 64, 3), np.uint8))
     shuffler = Shuffler(examples, np.arange(2), 1, PretrainSettings(early_size=early, steps=100))
-    sizes = [shuffler.batch(step)[0].shape[1] for step in range(100)]
+    sizes = [shuffler.draw(step)[0] for step in range(100)]
     assert sizes == [size for size, count in expected.items() for _ in range(count)]
 
 
-@pytest.mark.parametrize("given", [{}, {"optimizer": "nesterov"}], ids=["default", "0.2's default"])
+@pytest.mark.parametrize("given", [{}, {"optimizer": "muon"}], ids=["default", "0.3's default"])
 def test_a_run_resumes_with_the_optimiser_it_began_with(
     tmp_path, training_data, monkeypatch, given
 ):
     dynfew.pretrain(training_data, tmp_path / "whole", **SMALL, **given)
     with monkeypatch.context() as patch, pytest.raises(StopIteration):
         scores = iter([0.1, 0.2, 0.3])
-        patch.setattr(pretraining.PretrainJob, "validate", lambda _: next(scores))
+        patch.setattr(pretraining.PretrainJob, "validate", lambda _: {"accuracy": next(scores)})
         dynfew.pretrain(training_data, tmp_path / "cut", **SMALL, **given)
     assert storage.unpack(tmp_path / "cut/checkpoint.npz")[0]["step"] == 2
     with pytest.raises(dynfew.DynfewError, match="not adam"):

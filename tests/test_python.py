@@ -12,7 +12,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import dynfew
-from tests.helpers import clusters, picture, run_python
+from tests.cpp_runtime import serving
+from tests.helpers import clusters, encode, picture, run_python
 
 PAGE = (Path(__file__).parent.parent / "docs/python.md").read_text("utf-8")
 
@@ -57,7 +58,7 @@ def test_the_documented_keras_model_trains_all_its_weights(tmp_path):
     keras.utils.set_random_seed(0)
     exec(example, names := {"rows": rows * 5, "labels": labels})
     model, graphs, batch = names["model"], names["graphs"], names["batcher"].batch(999)
-    assert len(model.trainable_variables) == 5 + 9 and len(graphs) == 3
+    assert len(model.trainable_variables) == 5 + 7 and len(graphs) == 3
     assert np.mean(np.argmax(model(batch.support, batch.query), 2) == batch.target) > 0.8
     keras.utils.set_random_seed(0)
     untrained = type(model)()
@@ -77,6 +78,31 @@ def keras_model(seed):
 
 
 SUPPORT, QUERY = (np.random.default_rng(0).normal(size=s) for s in ((1, 3, 4, 8), (1, 2, 8)))
+
+
+def test_a_layer_that_was_saved_before_paired_tokens_stays_as_written():
+    saved = dynfew.BiAttention().get_config()
+    assert not dynfew.BiAttention.from_config(saved).as_written
+    del saved["as_written"]
+    assert dynfew.BiAttention.from_config(saved).as_written
+
+
+def test_a_keras_model_serves_as_a_backbone_and_travels_with_its_gallery(tmp_path, photos):
+    (scaling := keras.layers.Normalization()).adapt(np.array([picture(0, 0, (16, 16))], "f"))
+    layers = keras.Input((16, 16, 3)), scaling, keras.layers.Conv2D(24, 4, 4, activation="relu")
+    (model := keras.Sequential(layers)).save(file := tmp_path / "mine.keras")
+    pixels = np.array([picture(1, 0, (16, 16))])
+    np.testing.assert_allclose(
+        dynfew.embed(pixels, backbone=model), np.mean(model(pixels.astype("f")), (1, 2)), atol=1e-4
+    )
+    dynfew.Gallery(tmp_path / "g").enroll(photos, backbone=str(file))
+    file.unlink()
+    export = dynfew.Gallery(tmp_path / "g").export(tmp_path / "export", shots=[2])
+    with serving(export) as session:
+        assert session("serving_default", images=[encode(picture(2, 90))])["ok"] == [True]
+    keras.Sequential([keras.Input((16, 16, 3)), keras.layers.Lambda(lambda x: x)]).save(file)
+    with pytest.raises(dynfew.DynfewError, match="could not load"):
+        dynfew.embed(pixels, backbone=str(file))
 
 
 def test_the_layers_follow_kerass_seed_and_masks():

@@ -5,12 +5,13 @@ import numpy as np
 import pytest
 import tensorflow_datasets as tfds
 
+import dynfew
 from dynfew import DynfewError, Gallery
 from dynfew.base.runtime import tf
 from dynfew.images import reading
 from dynfew.sources import tensors
 from dynfew.sources.folders import read_classes
-from tests.helpers import encode, picture, write_classes
+from tests.helpers import TINY, encode, picture, same_weights, write_classes
 
 PIXELS = np.array([picture(kind, variant) for kind in range(4) for variant in range(5)])
 NUMBERS = np.repeat(range(4), 5)
@@ -70,6 +71,20 @@ def test_a_gallery_takes_datasets_arrays_and_tensors(tmp_path, model):
     assert gallery.predict(tf.io.encode_png(fresh[1]))[0].label == "b"
     figures = gallery.evaluate((fresh, [*"abcx"]))
     assert (figures["members"], figures["strangers"], figures["accuracy"]) == (3, 1, 1)
+
+
+def test_training_does_not_depend_on_a_datasets_order(tmp_path):
+    shuffled = Dataset.from_tensor_slices((PIXELS, NUMBERS)).shuffle(20)
+    for name, data in (("arrays", (PIXELS, NUMBERS)), ("dataset", shuffled)):
+        dynfew.pretrain(data, tmp_path / name, backbone="conv4", width=0.25, image_size=20, steps=2)
+    same_weights(*(dict(np.load(tmp_path / x / "backbone.npz")) for x in ("arrays", "dataset")))
+    options = TINY | {"ways": 2, "shots": (1,), "backbone": str(tmp_path / "arrays")}
+    del options["width"], options["image_size"]
+    assert dynfew.train(shuffled, tmp_path / "run", **options, steps=2).step == 2
+    [result] = dynfew.evaluate(
+        shuffled, tmp_path / "run", ways=2, shots=[1], queries=2, episodes=20
+    )
+    assert result.accuracy > 0.6
 
 
 def test_records_that_tfds_wrote_have_their_names_and_splits(tmp_path):

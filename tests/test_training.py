@@ -27,7 +27,8 @@ def test_training_improves_unseen_classes_and_writes_summaries(model, tmp_path, 
     )
     # The shipped network answers fairly well even on a random backbone, so errors are compared.
     assert 1 - after.accuracy < 0.6 * (1 - before.accuracy) and after.accuracy > 0.9
-    assert {"train/loss", "validation/accuracy"} <= set(
+    by_count = {"train/loss_shot_1", "train/loss_shot_3", "validation/accuracy_shot_3"}
+    assert {"train/loss", "validation/accuracy", "settings", *by_count} <= set(
         EventAccumulator(str(model / "summaries")).Reload().Tags()["tensors"]
     )
 
@@ -69,14 +70,14 @@ def test_another_runs_directory_is_refused_and_left_alone(model, training_data, 
     with pytest.raises(DynfewError, match="other images"):
         dynfew.train(photos, model, **settings)
     assert {path: path.read_bytes() for path in model.glob("*.*")} == before
-    assert json.loads(before[model / "settings.json"])["version"] == 2
+    assert json.loads(before[model / "settings.json"])["version"] == 3
 
 
 def test_a_second_run_in_one_directory_is_refused(tmp_path, training_data, monkeypatch):
     def start_another(_):
         with pytest.raises(DynfewError, match="another run is using"):
             dynfew.train(training_data, tmp_path, **TINY, steps=0)
-        return 0.5
+        return {"accuracy": 0.5}
 
     monkeypatch.setattr("dynfew.training.episodic.EpisodicJob.validate", start_another)
     assert dynfew.train(training_data, tmp_path, **TINY, steps=0).validation == [(0, 0.5)]
@@ -85,7 +86,9 @@ def test_a_second_run_in_one_directory_is_refused(tmp_path, training_data, monke
 @pytest.mark.parametrize("scores", [[0.5, 0.9], [0.9, 0.5]])
 def test_a_rerun_repairs_a_lost_model_or_refuses(tmp_path, training_data, monkeypatch, scores):
     validate = iter(scores).__next__
-    monkeypatch.setattr("dynfew.training.episodic.EpisodicJob.validate", lambda _: validate())
+    monkeypatch.setattr(
+        "dynfew.training.episodic.EpisodicJob.validate", lambda _: {"accuracy": validate()}
+    )
     settings, file = TINY | {"shots": 1, "steps": 1}, tmp_path / "model.npz"
     dynfew.train(training_data, tmp_path, **settings)
     whole = file.read_bytes()
@@ -159,6 +162,24 @@ def test_a_gallery_uses_what_training_learnt(tmp_path, training_data, backbone, 
     assert similarity.whitening.gains.any()
 
 
-def test_a_papers_flags_without_noresidual_get_a_warning(tmp_path, training_data, caplog):
-    dynfew.train(training_data, tmp_path, **TINY, comparator="mlp", steps=0)
-    assert "no effect without --noresidual" in caplog.text
+def test_naming_a_comparator_chooses_that_head(tmp_path, training_data):
+    dynfew.train(training_data, tmp_path, **TINY, comparator="cosine", steps=0)
+    assert type(open_model(tmp_path, None).paper_head().comparator).__name__ == "Cosine"
+    with pytest.raises(DynfewError, match="drop --residual"):
+        dynfew.train(training_data, tmp_path / "other", **TINY, residual=True, encoder="sum")
+
+
+def test_a_run_goes_on_with_more_steps_and_starts_another(tmp_path, photos):
+    settings = {name: value for name, value in TINY.items() if name != "shots"}
+    data = write_classes(tmp_path / "data", dict.fromkeys("abcdef", 3))
+    dynfew.train(data, first := tmp_path / "first", **settings, steps=2)
+    assert json.loads((first / "settings.json").read_text())["shots"] == [1, 2]
+    history = dynfew.train(data, first, **settings, steps=4)
+    assert [step for step, _ in history.validation] == [0, 1, 2, 4]
+    with pytest.raises(DynfewError, match="steps=4, not 3"):
+        dynfew.train(data, first, **settings, steps=3)
+    dynfew.train(photos, tmp_path / "second", backbone=str(first), steps=0, freeze_backbone=False)
+    before, after = (open_model(tmp_path / name, None) for name in ("first", "second"))
+    same_weights(after.backbone_weights, before.backbone_weights)
+    same_weights(after.head_weights, before.head_weights)
+    assert len(before.photos) == 18 and before.photos < after.photos

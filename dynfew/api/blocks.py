@@ -53,7 +53,7 @@ class RelationalEncoder(_Block):
         return super().get_config() | {"hidden": self.hidden}
 
     def build(self, shape: tuple[int, ...]) -> None:
-        from dynfew.model.papers.encoders import Relational
+        from dynfew.model.papers.hilliard import Relational
 
         self._adopt(lambda: Relational(shape[-1], Architecture(hidden=self.hidden), self._rng))
 
@@ -81,13 +81,26 @@ class BiAttention(_Block):
     """Ke et al., Eq. 3 to 6: queries [T, Q, d] and classes [T, N, d] to logits [T, Q, N].
 
     A masked class gets a logit that no softmax will choose. The queries' mask is passed on.
+    `as_written` takes the paper's own tokens, with which it hardly learns.
     """
 
-    def build(self, queries_shape: tuple[int, ...], classes_shape: tuple[int, ...]) -> None:
-        from dynfew.model.papers import comparators
+    def __init__(self, as_written: bool = False, **options: Any) -> None:
+        super().__init__(**options)
+        self.as_written = as_written
 
-        shape = 1, 1, queries_shape[-1]
-        self._adopt(lambda: comparators.BiAttention(shape, Architecture(), self._rng))
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"as_written": self.as_written}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "BiAttention":
+        """A layer that was saved without the setting was as written."""
+        return cls(**{"as_written": True} | config)
+
+    def build(self, queries_shape: tuple[int, ...], classes_shape: tuple[int, ...]) -> None:
+        from dynfew.model.papers.head import comparator
+
+        shape, architecture = (1, 1, queries_shape[-1]), Architecture(as_written=self.as_written)
+        self._adopt(lambda: comparator(shape, architecture, self._rng))
 
     def call(
         self, queries: Array, classes: Array, queries_mask: Array = None, classes_mask: Array = None

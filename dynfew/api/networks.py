@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Unpack, cast
 
 import numpy as np
 
+from dynfew.backbones.weights.keras_files import name_of
 from dynfew.base.disk import local
 from dynfew.errors import DynfewError
 from dynfew.settings import DEFAULT_SHOTS, EvaluateSettings, PretrainSettings, TrainSettings
@@ -21,11 +22,13 @@ if TYPE_CHECKING:
     from dynfew.training.loop import History
 
 PathLike = str | os.PathLike[str]
+Data = PathLike | Dataset | tensors.InMemory
 
 
-def train(data: PathLike | Dataset, workdir: PathLike, **settings: Any) -> "History":
+def train(data: Data, workdir: PathLike, **settings: Any) -> "History":
     """Trains a network, or resumes. `data` is a folder of class folders, a CSV or a named set."""
-    layout, options = taken_from(settings), TrainSettings(**settings)
+    layout = taken_from(settings)
+    options = TrainSettings(**_completed(settings, data, workdir))
     if isinstance(data, Dataset) and data.split in (None, "train"):
         splits = read_splits(data)
         classes, validation = splits["train"], splits["validation"]
@@ -36,13 +39,10 @@ def train(data: PathLike | Dataset, workdir: PathLike, **settings: Any) -> "Hist
     return train(classes, validation, local(workdir), options)
 
 
-def pretrain(data: PathLike | Dataset, workdir: PathLike, **settings: Any) -> "History":
+def pretrain(data: Data, workdir: PathLike, **settings: Any) -> "History":
     """Trains a backbone by plain classification. `workdir` then serves as a backbone's name."""
-    from dynfew.training.workdir import begun_with
-
     layout = taken_from(settings)
-    # A checkpoint holds its optimiser's state, so a run keeps that one when the default changes.
-    options = PretrainSettings(**begun_with(local(workdir), "optimizer") | settings)
+    options = PretrainSettings(**_completed(settings, data, workdir))
     classes = _classes(data, layout, "train")
     from dynfew.training.pretraining import pretrain
 
@@ -50,7 +50,7 @@ def pretrain(data: PathLike | Dataset, workdir: PathLike, **settings: Any) -> "H
 
 
 def evaluate(
-    data: PathLike | Dataset,
+    data: Data,
     model: PathLike | None = None,
     *,
     backbone: str | None = None,
@@ -107,7 +107,16 @@ def export(
     return export(Servable(open_model(model, backbone)), local(output), shots)
 
 
-def _classes(data: PathLike | Dataset, layout: Layout, usual_split: str) -> ImageSet:
+def _completed(settings: dict[str, Any], data: Data, workdir: PathLike) -> dict[str, Any]:
+    from dynfew.training.workdir import as_begun
+
+    # Only of the published benchmarks do we know that left and right do not matter.
+    defaults = {"mirror": isinstance(data, Dataset) and not data.name.startswith("tfds:")}
+    named = {"backbone": name_of(settings["backbone"])} if "backbone" in settings else {}
+    return defaults | as_begun(local(workdir), settings | named)
+
+
+def _classes(data: Data, layout: Layout, usual_split: str) -> ImageSet:
     if not isinstance(data, str | os.PathLike | Dataset):
         return cast(ImageSet, tensors.classes(data))
     if not isinstance(data, Dataset):

@@ -59,6 +59,13 @@ class Embedder:
         self._choose = functools.partial(choose_runner, backbone.spec, load, exact, tiles)
         self._runner, self._choosing = runner, threading.Lock()
 
+    @classmethod
+    def in_training(cls, backbone: "Backbone") -> "Embedder":
+        """One that follows the backbone's variables, where a converted copy would not."""
+        from dynfew.backbones.runners.graphs import Graphs
+
+        return cls(backbone, runner=Graphs(backbone, exact=False, tiles=False))
+
     def runner(self, count: int = 0) -> Runner:
         """For a job of `count` images. Once a GPU has been started, it takes all later ones."""
         with self._choosing:
@@ -98,7 +105,6 @@ class Embedder:
     ) -> Iterator[T]:
         """`work` on each decoded batch of the `count` sources, in order."""
         runner = self.runner(count)
-        runner.expect(count)
         recipe = self._recipe._replace(picture=pictures, cache=cache.name if cache else "")
         batches = loading.batches(sources, recipe, runner.batch, count, runner.precision != "int8")
         if count <= runner.batch:
@@ -119,7 +125,10 @@ class Embedder:
         """Decoded images [B, S, S, 3] to features [B]."""
         return self.runner()(pixels)
 
-    def of_table(self, pixels: np.ndarray, rows: np.ndarray | None = None) -> Features:
+    def of_table(
+        self, pixels: np.ndarray, rows: np.ndarray | None = None, patches: bool = True
+    ) -> Features:
         """Any number of decoded images, or only the given `rows` of them, to `compact` features."""
         batches = chunks(np.arange(len(pixels)) if rows is None else rows, self.runner().batch)
-        return Features.concatenate([self.of_pixels(pixels[each]).compact() for each in batches])
+        kept = Features.compact if patches else Features.without_patches
+        return Features.concatenate([kept(self.of_pixels(pixels[each])) for each in batches])

@@ -1,8 +1,7 @@
 """Image files to batches of pixels, on all cores.
 
-Pillow holds Python's lock for about a fifth of a small photo's time, so threads stop scaling at a
-few thousand photos a second. Beyond that, each thread hands its files to a process of its own,
-which runs this module.
+Pillow holds Python's lock for part of each photo's time, so threads stop scaling at about 1,700
+photos a second. Beyond that, each thread hands its files to a process of its own.
 """
 
 import contextlib
@@ -134,7 +133,7 @@ def _in_a_process(recipe: Recipe, sources: Sequence[Source]) -> tuple[list[_Note
         process = _idle_processes(os.getpid()).get_nowait()
     except queue.Empty:
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
+            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=machine.child_environment() | {"OPENBLAS_NUM_THREADS": "1"},
@@ -154,7 +153,8 @@ def _in_a_process(recipe: Recipe, sources: Sequence[Source]) -> tuple[list[_Note
     raise DynfewError("a process that decodes photos has died, perhaps for lack of memory")
 
 
-def _serve() -> None:
+def serve() -> None:
+    """Answers `_in_a_process`, until its input closes."""
     with (
         contextlib.suppress(BrokenPipeError, EOFError),
         open(sys.stdout.fileno(), "wb", closefd=False) as replies,
@@ -166,7 +166,3 @@ def _serve() -> None:
             replies.write(marshal.dumps((notes, pixels.shape)))
             replies.write(pixels.reshape(-1).data)
             replies.flush()
-
-
-if __name__ == "__main__":
-    _serve()

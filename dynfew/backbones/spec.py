@@ -24,6 +24,8 @@ class BackboneSpec:
     resample: str = "bicubic"
     # The named backbone whose projection of patches it uses, if any. Fine-tuning keeps it.
     projection: str | None = None
+    # The hash of the low-rank adapters that are added to the pretrained weights, if there are any.
+    adapters: str | None = None
 
     def __post_init__(self) -> None:
         # JSON gives lists back, and a stored spec must equal the one that was stored.
@@ -37,6 +39,7 @@ class BackboneSpec:
         # features may still be stored under the fingerprint without this mark.
         if self.kind in ("DINOV2Backbone", "ResNetBackbone") and self.projection is None:
             settings.append(0)
+        weights_hash += self.adapters or ""
         return hash_weights([np.array(weights_hash.encode()), np.array(settings, np.float32)])
 
 

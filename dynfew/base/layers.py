@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from dynfew.base import targets
 from dynfew.base.runtime import tf
 from dynfew.base.storage import Arrays
 
@@ -100,16 +101,19 @@ class BatchNorm(Module):
     def __call__(self, x: tf.Tensor, training: bool) -> tf.Tensor:
         if not training:
             return self._normalise(x, self.mean, self.variance)
-        if tf.distribute.get_strategy().num_replicas_in_sync == 1:
+        replicas = tf.distribute.get_replica_context()
+        # XLA does better with the plain formula than with the op that is made for it.
+        if replicas.num_replicas_in_sync == 1 and targets.current.get() != "xla":
             y, mean, variance = tf.compat.v1.nn.fused_batch_norm(
                 x, self.scale, self.offset, epsilon=self._EPSILON
             )
         else:
             full = tf.cast(x, tf.float32)
-            local = tf.stack([tf.reduce_mean(power, [0, 1, 2]) for power in (full, full * full)])
-            mean, square = tf.unstack(tf.distribute.get_replica_context().all_reduce("MEAN", local))
+            mean, square = (tf.reduce_mean(power, [0, 1, 2]) for power in (full, full * full))
+            if replicas.num_replicas_in_sync > 1:
+                mean, square = replicas.all_reduce("MEAN", [mean, square])
             variance = tf.maximum(square - mean * mean, 0)
-            y = self._normalise(x, mean, variance)
+            y = tf.cast(self._normalise(full, mean, variance), x.dtype)
         for moving, value in ((self.mean, mean), (self.variance, variance)):
             moving.assign(self._MOMENTUM * moving + (1 - self._MOMENTUM) * value)
         return y
@@ -133,4 +137,10 @@ class ConvNorm(Module):
 
 def halve(x: tf.Tensor) -> tf.Tensor:
     """2×2 max pooling that keeps an odd last row and column."""
-    return tf.nn.max_pool2d(x, 2, 2, "SAME")
+    if targets.current.get() != "xla":
+        return tf.nn.max_pool2d(x, 2, 2, "SAME")
+    # XLA cannot fuse that op's gradient with its neighbours, which costs a ResNet-12 a seventh.
+    _, height, width, channels = x.shape
+    x = tf.pad(x, [[0, 0], [0, height % 2], [0, width % 2], [0, 0]], constant_values=x.dtype.min)
+    x = tf.reshape(x, [-1, (height + 1) // 2, 2, (width + 1) // 2, 2, channels])
+    return tf.maximum(*tf.unstack(tf.maximum(*tf.unstack(x, axis=4)), axis=2))

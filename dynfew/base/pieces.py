@@ -1,26 +1,15 @@
 """Runs a function over a few rows at a time inside a graph, so that memory stays flat."""
 
-import contextlib
-import contextvars
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
+from dynfew.base import targets
 from dynfew.base.runtime import tf
 
 # A few pieces of known size need no loop, which LiteRT could not run.
 _MOST_UNROLLED = 8
-_ON_A_GPU = 64
-_growth = contextvars.ContextVar("growth", default=1)
-
-
-@contextlib.contextmanager
-def large_pieces() -> Iterator[None]:
-    """For a graph that is traced for a GPU. Pieces that suit a CPU's cache would leave it idle."""
-    token = _growth.set(_ON_A_GPU)
-    try:
-        yield
-    finally:
-        _growth.reset(token)
+# Pieces that suit a CPU's cache would leave a GPU idle.
+_LARGER_ON_A_GPU = 64
 
 
 def in_pieces(function: Callable[[Any], Any], rows: Any, size: int | tf.Tensor) -> Any:
@@ -28,7 +17,8 @@ def in_pieces(function: Callable[[Any], Any], rows: Any, size: int | tf.Tensor) 
 
     A `size` of 1 is kept exactly, for a function that takes a single row.
     """
-    size = size if isinstance(size, int) and size == 1 else size * _growth.get()
+    if targets.current.get() == "gpu" and not (isinstance(size, int) and size == 1):
+        size *= _LARGER_ON_A_GPU
     first = tf.nest.flatten(rows)[0]
     if isinstance(size, int) and first.shape[0] and first.shape[0] <= _MOST_UNROLLED * size:
         starts = range(0, first.shape[0], size)

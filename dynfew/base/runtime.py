@@ -5,6 +5,7 @@ import ctypes
 import functools
 import importlib.util
 import os
+import shutil
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -37,6 +38,9 @@ for _library in _CUSOLVER:
         ctypes.CDLL(str(_library), ctypes.RTLD_GLOBAL)
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+# Matrix products go to cuBLAS. XLA would first compile and time many kernels of its own for each.
+if shutil.which("nvidia-smi") and "triton_gemm" not in (_XLA := os.environ.get("XLA_FLAGS", "")):
+    os.environ["XLA_FLAGS"] = f"{_XLA} --xla_gpu_enable_triton_gemm=false".strip()
 # TensorFlow turns oneDNN on by itself only for AVX-512, but it pays with AVX2 too.
 if "avx2" in _cpu_flags():
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")

@@ -4,7 +4,7 @@ import io
 import json
 import threading
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,7 +17,7 @@ Arrays = dict[str, np.ndarray]
 Json = dict[str, Any]
 T = TypeVar("T")
 
-ARCHIVE_VERSION = 3
+ARCHIVE_VERSION = 4
 # Before Python 3.11.8, two threads in `ast.parse` fail at random with a SystemError (CPython's
 # gh-106905). NumPy calls it for each array that it reads, and Flask for each route that it adds.
 python_parser = threading.Lock()
@@ -63,6 +63,16 @@ def check_version(found: int, supported: int, name: object) -> None:
             f"{name} has format version {found}, and this dynfew reads up to {supported}: "
             "upgrade dynfew"
         )
+
+
+def packed_digests(digests: Iterable[str]) -> np.ndarray:
+    """Images' digests as uint8 [N, 16]."""
+    return np.frombuffer(bytes.fromhex("".join(sorted(digests))), np.uint8).reshape(-1, 16)
+
+
+def unpacked_digests(packed: np.ndarray | None) -> frozenset[str]:
+    """Formats before 4 have none."""
+    return frozenset(row.tobytes().hex() for row in (() if packed is None else packed))
 
 
 def prefixed(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:

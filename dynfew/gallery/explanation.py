@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from dynfew.base.arrays import unit
 from dynfew.errors import DynfewError
 from dynfew.features import Features
 from dynfew.gallery.answers import Explanation, Neighbour
+from dynfew.gallery.scoring import Scored
 from dynfew.gallery.store.records import Example
 from dynfew.gallery.store.tables import transaction
 from dynfew.model.classifier import Classifier
@@ -35,12 +36,11 @@ class Explainer:
         self._path, self._backbone, self._classifier = path, backbone, classifier
         self._classes: dict[str, _Class] = {}
 
-    def __call__(
-        self, query: Features, described: Any, row: int, labels: Iterable[str], known: bool
-    ) -> Explanation:
-        """For one image, which is that `row` of a `described` batch. Its best label comes first."""
-        classes = [self._classes.get(x) or self._read(x) for x in [*labels][:_CLASSES]]
-        return _OnDemand(self._classifier, classes, query, described, row, known)
+    def __call__(self, batch: Scored, row: int, labels: Sequence[str]) -> Explanation:
+        """For one readable image of a batch, whose best label comes first."""
+        classes = [self._classes.get(label) or self._read(label) for label in labels[:_CLASSES]]
+        known = batch.columns["known"][row]
+        return _OnDemand(self._classifier, classes, batch.features, batch.described, row, known)
 
     def _read(self, label: str) -> _Class:
         """A class that was removed since the fit has no examples to show."""
@@ -63,10 +63,14 @@ class _OnDemand(Explanation):
 
     classifier: Classifier
     classes: list[_Class]
-    query: Features
+    batch: Any  # its features
     described: Any
     row: int
     known: bool
+
+    @property
+    def query(self) -> Features:
+        return self.batch.take(self.row)
 
     @functools.cached_property
     def nearest(self) -> tuple[Neighbour, ...]:  # type: ignore[override]

@@ -116,14 +116,10 @@ class Predictor:
         return [Prediction(None, **fields) for fields in _fields(scored, False)]
 
     def _explained(self, batch: Scored, was_asked: bool) -> Iterator[tuple[Json, Explanation]]:
-        assert batch.features is not None
-        # An answer keeps no more than its explanation needs, and tiles match no stored patches.
-        is_tiled = self.classifier.head.uses_tiles
-        queries = (batch.features.without_patches() if is_tiled else batch.features).compact()
         for row, fields in enumerate(_fields(batch, was_asked)):
-            labels = [*(each.label for each in fields["top"]), fields.get("product")]
-            query, named = queries.take(row), filter(None, dict.fromkeys(labels))
-            yield fields, self._explainer(query, batch.described, row, named, fields["known"])
+            labels = [label for label, _ in fields["top"]]
+            labels += [x for x in [fields.get("product")] if x and x not in labels]
+            yield fields, self._explainer(batch, row, labels)
 
 
 def _fields(batch: Scored, was_asked: bool) -> Iterator[Json]:

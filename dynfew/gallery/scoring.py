@@ -19,7 +19,7 @@ class Scored(NamedTuple):
 
     items: list[Embedded]
     columns: Arrays  # `rows.columns`, and an inspection's `product`
-    features: Features | None = None
+    features: Features | None = None  # `compact`, and without tiles: what an explanation needs
     described: Any = None  # see `Head.describe`
 
 
@@ -71,17 +71,17 @@ class Scorer:
         columns = rows.columns(self.classifier, answers, top_k)
         if "spot" in columns:
             columns["product"] = np.array(self.classifier.labels, object)[described.product]
-        return Scored(items, columns, images, described)
+        kept = images.without_patches() if self.classifier.head.uses_tiles else images
+        return Scored(items, columns, kept.compact(), described)
 
     @functools.cached_property
     def _graph(self) -> Callable[..., tuple[Features, Any, Answers]]:
         from dynfew.backbones.runners.graphs import Graphs
-        from dynfew.base.pieces import large_pieces
         from dynfew.base.runtime import tf
 
         runner, on_device = self.embedder.runner(), self.classifier.converted(tf.constant)
         assert isinstance(runner, Graphs)
-        return runner.followed_by(large_pieces()(functools.partial(_answered, on_device)))
+        return runner.followed_by(functools.partial(_answered, on_device))
 
 
 def _answered(

@@ -1,8 +1,8 @@
-"""Brings models and checkpoints up from formats 1 and 2.
+"""Brings models and checkpoints up from earlier formats.
 
-Their default head was the cosine with one threshold, plus a learnt correction. Its whitening and
-its attention carry over. The correction has no successor, and the threshold tells Hilliard's
-network what a usual distance is.
+In formats 1 and 2, the default head was the cosine with one threshold, plus a learnt correction.
+Its whitening and its attention carry over. The correction has no successor, and the threshold tells
+Hilliard's network what a usual distance is.
 """
 
 import dataclasses
@@ -27,6 +27,8 @@ _THRESHOLD_AT = 0.85
 
 
 def upgraded_model(meta: Json, weights: Arrays) -> tuple[Json, Arrays]:
+    if not meta["architecture"].get("residual", True):  # Before format 4, there was no other way.
+        meta["architecture"].setdefault("as_written", True)
     if "projection" in meta["backbone"]:
         return meta, weights
     spec = BackboneSpec(**meta["backbone"])

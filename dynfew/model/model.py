@@ -33,15 +33,18 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(eq=False)
 class Model:
-    """`trained_on` and `validated_on` list the classes that have shaped it."""
+    """`trained_on` and `validated_on` list the classes that have shaped it, and `photos` has the
+    digests of their images.
+    """
 
     spec: BackboneSpec
-    # Empty for unchanged pretrained weights, which `spec` says where to find.
+    # Of pretrained weights, which `spec` says where to find, only any adapters.
     backbone_weights: Arrays = dataclasses.field(default_factory=dict)
     architecture: Architecture = dataclasses.field(default_factory=Architecture)
     head_weights: Arrays = dataclasses.field(default_factory=dict)  # empty until it is trained
     trained_on: tuple[str, ...] = ()
     validated_on: tuple[str, ...] = ()
+    photos: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         self._loaded = Loaded(self.spec, self.backbone_weights)
@@ -49,7 +52,7 @@ class Model:
     @classmethod
     def of(cls, backbone: "Backbone") -> "Model":
         """An untrained one."""
-        model = cls(backbone.spec, {} if backbone.spec.source_hash else backbone.get_weights())
+        model = cls(backbone.spec, backbone.stored_weights(), photos=backbone.photos)
         model._loaded = Loaded(model.spec, model.backbone_weights, backbone)
         return model
 
@@ -64,6 +67,7 @@ class Model:
             storage.under("head", weights),
             tuple(meta["trained_on"]),
             tuple(meta["validated_on"]),
+            storage.unpacked_digests(weights.get("photos")),
         )
 
     def to_bytes(self) -> bytes:
@@ -74,6 +78,7 @@ class Model:
             "validated_on": self.validated_on,
         }
         head = storage.prefixed("head", self.head_weights)
+        head["photos"] = storage.packed_digests(self.photos)
         return storage.pack(meta, storage.prefixed("backbone", self.backbone_weights) | head)
 
     def borrowing(self, earlier: "Model | None") -> "Model":

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from dynfew.backbones.weights import catalogue
+from dynfew.backbones.weights.keras_files import name_of
 from dynfew.base import disk
 from dynfew.errors import DynfewError
 from dynfew.model.model import Model
@@ -15,7 +16,7 @@ MODEL_FILE = "model.npz"
 def open_model(workdir: str | os.PathLike[str] | None, backbone: str | None) -> Model:
     """The model in a work directory, or else an untrained one on a trained backbone."""
     if workdir is None:
-        return _untrained(backbone or DEFAULT_BACKBONE)
+        return _untrained(name_of(backbone or DEFAULT_BACKBONE))
     if backbone is not None:
         raise DynfewError("a model brings its own backbone: give one or the other")
     if not Path(workdir, MODEL_FILE).is_file():

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from dynfew.errors import DynfewError
-from dynfew.training.augment import augment, turn
 from dynfew.training.examples import Examples
 
 STRANGER = -1
@@ -51,7 +50,6 @@ class Batcher:
     queries: int
     tasks: int = 1
     seed: int = 0
-    augmentation: str = "none"
 
     def __post_init__(self) -> None:
         require_classes(self.examples.counts, max(self.shots), min(self.ways, 2))
@@ -100,19 +98,7 @@ class Batcher:
 
     def batch(self, step: int) -> Batch:
         shots, support, query, target = self.indices(step)
-        if self.augmentation == "none":
-            return Batch(shots, self.examples.rows[support], self.examples.rows[query], target)
-        rng = np.random.default_rng([self.seed, step, 1])
-        turns = rng.integers(8, size=len(self.examples.counts))
-
-        def changed(indices: np.ndarray) -> np.ndarray:
-            rows = augment(self.augmentation, self.examples.rows[indices.ravel()], rng)
-            if self.augmentation == "drawings":  # A turned character is as good as a new one.
-                owners = np.searchsorted(self.examples.starts, indices.ravel(), "right") - 1
-                rows = turn(rows, turns[owners])
-            return rows.reshape(*indices.shape, *rows.shape[1:])
-
-        return Batch(shots, changed(support), changed(query), target)
+        return Batch(shots, self.examples.rows[support], self.examples.rows[query], target)
 
 
 def _distinct(rng: np.random.Generator, sizes: np.ndarray, count: int) -> np.ndarray:

@@ -1,13 +1,14 @@
-"""Chooses a tf.distribute strategy, and spreads one step over its replicas."""
+"""Chooses a tf.distribute strategy, and shares a batch among its replicas."""
 
 import contextlib
 import functools
 import os
 from collections.abc import Callable, Iterator
 
+import numpy as np
+
 from dynfew.base.runtime import tf
 from dynfew.errors import DynfewError
-from dynfew.training.optimizer import Optimizer
 
 
 def choose_strategy(name: str) -> tf.distribute.Strategy:
@@ -46,7 +47,7 @@ def explaining_failures() -> Iterator[None]:
     except tf.errors.ResourceExhaustedError as error:
         raise DynfewError(
             "a step does not fit in memory, or the disk is full: free some space, or lower "
-            "--ways, --shots, --batch_size or --image_size"
+            "--ways, --shots, --batch_size, --image_size or --resident_gigabytes"
         ) from error
 
 
@@ -71,40 +72,32 @@ def require_same_step(strategy: tf.distribute.Strategy, step: int) -> None:
             raise DynfewError("the workers see different checkpoints: share the work directory")
 
 
-def training_step(
-    loss: Callable[..., tf.Tensor],
-    optimizer: Optimizer,
-    strategy: tf.distribute.Strategy,
-    xla: bool,
-) -> Callable[..., tf.Tensor]:
-    """A function of (step, learning rate, *global batch) to trace. It returns the mean loss.
+def worker_share(strategy: tf.distribute.Strategy) -> Callable[[np.ndarray], np.ndarray]:
+    """From a global batch [B, ...], it takes the rows of this worker's replicas."""
+    ids = strategy.experimental_distribute_values_from_function(
+        lambda context: context.replica_id_in_sync_group
+    )
+    own, replicas = (
+        [*map(int, strategy.experimental_local_results(ids))],
+        strategy.num_replicas_in_sync,
+    )
+    return lambda x: x[own[0] * len(x) // replicas : (own[-1] + 1) * len(x) // replicas]
 
-    Every worker draws the same global batch, so all take the same graph at each step, and each
-    replica keeps its own rows.
-    """
-    variables = optimizer.targets()
-    replicas = strategy.num_replicas_in_sync
 
-    def gradients(*batch: tf.Tensor) -> list[tf.Tensor]:
-        with tf.GradientTape() as tape:
-            value = loss(*batch)
-        return [value, *tape.gradient(value, variables, unconnected_gradients="zero")]
+def replica_share(batch: tf.Tensor) -> tf.Tensor:
+    """In a step: from a worker's share [B, ...], the rows of this replica."""
+    context = tf.distribute.get_replica_context()
+    count = len(context.strategy.extended.worker_devices)
+    size, own = tf.shape(batch)[0] // count, context.replica_id_in_sync_group % count
+    return tf.gather(batch, size * tf.cast(own, tf.int32) + tf.range(size))
 
-    def on_replica(*batch: tf.Tensor) -> list[tf.Tensor]:
-        compute = tf.function(gradients, jit_compile=True, autograph=False) if xla else gradients
-        if replicas == 1:
-            return compute(*batch)
-        context = tf.distribute.get_replica_context()
-        share = tf.shape(batch[0])[0] // replicas
-        rows = share * tf.cast(context.replica_id_in_sync_group, tf.int32) + tf.range(share)
-        return compute(*(tf.gather(tensor, rows) for tensor in batch))
 
-    def step(number: tf.Tensor, rate: tf.Tensor, *batch: tf.Tensor) -> tf.Tensor:
-        run = tf.autograph.experimental.do_not_convert(on_replica)
-        value, *local = strategy.run(run, batch)
-        pairs = list(zip(local, variables, strict=True))
-        with strategy.scope():  # Outside it, an update reaches only the first replica.
-            optimizer.apply(strategy.extended.batch_reduce_to("MEAN", pairs), number, rate)
-        return strategy.reduce("MEAN", value, None)
+def on_each_device(strategy: tf.distribute.Strategy, array: np.ndarray) -> tf.Tensor:
+    """A copy for each of this worker's replicas. `strategy.run` gives each its own."""
 
-    return step
+    def copy(context: tf.distribute.experimental.ValueContext) -> tf.Tensor:
+        devices = strategy.extended.worker_devices if context.num_replicas_in_sync > 1 else [None]
+        with tf.device(devices[context.replica_id_in_sync_group % len(devices)]):
+            return tf.identity(array)
+
+    return strategy.experimental_distribute_values_from_function(copy)

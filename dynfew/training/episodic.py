@@ -1,37 +1,47 @@
 """Episodic training: one step graph for each example count, on shared weights."""
 
-from collections.abc import Iterable, Sequence
+import dataclasses
+from collections.abc import Callable
 
 import numpy as np
 
 from dynfew.backbones.embedder import Embedder
+from dynfew.base import storage
+from dynfew.base.arrays import outer_sizes
 from dynfew.base.runtime import tf
 from dynfew.base.storage import Arrays
 from dynfew.features import Features
-from dynfew.model.graph_cache import GraphCache
+from dynfew.model.graph_cache import LARGEST_STATIC_COUNT, GraphCache
 from dynfew.model.learner import FitInputs
 from dynfew.model.migrations import upgraded_checkpoint
+from dynfew.model.model import Model
 from dynfew.model.papers.head import PaperHead
 from dynfew.model.relational import MOST_EXAMPLES
 from dynfew.model.tuning import ridge_for, shipped
-from dynfew.settings import TrainSettings
-from dynfew.training import adaptation, distribution, loop
+from dynfew.settings import FROM_SCRATCH, TrainSettings
+from dynfew.training import adaptation, augment, distribution, loop
+from dynfew.training.adapters import TRAINED_BACKBONE_RATE, Adapted
 from dynfew.training.batcher import Batcher
 from dynfew.training.distortion import noise_for
 from dynfew.training.evaluation import episodes
 from dynfew.training.examples import Examples
+from dynfew.training.feed import Drawn
 from dynfew.training.losses import episode_loss, prototype_loss, verification_loss
 from dynfew.training.network import Network, SimilarityHead
 
 _VALIDATION_QUERIES = 12_000
 _GALLERY_EPISODES = 24
-_MOST_VALIDATION_IMAGES = 60  # of a class, when they must be embedded anew each time
 # A model is for one domain, whose own distances should count for more than a stranger's would.
 _RESCALING = 0.5
 
 
 class EpisodicJob(loop.Job):
-    """Trains the head on frozen features, or else the whole network on rows of pixels."""
+    """Trains the head on frozen features, or else the whole network on rows of pixels.
+
+    `history` is a model that lists the classes and photos that the result will have seen.
+    """
+
+    graph_name = "shot"
 
     def __init__(
         self,
@@ -40,10 +50,20 @@ class EpisodicJob(loop.Job):
         validation: Examples,
         settings: TrainSettings,
         strategy: tf.distribute.Strategy,
+        history: Model | None = None,
     ) -> None:
         self._network, self._validation, self._options = network, validation, settings
         self._end_to_end, head = not settings.frozen, network.head
-        super().__init__(network if self._end_to_end else head, settings, strategy)
+        self._history = history or Model(network.backbone.spec)
+        if max(settings.shots) > LARGEST_STATIC_COUNT and settings.xla is None:
+            settings = dataclasses.replace(settings, xla=False)  # It needs every size to be known.
+        # The few classes of a task would skew the statistics that batch norm has learnt.
+        is_new = settings.backbone in FROM_SCRATCH or isinstance(network.backbone, Adapted)
+        self._is_training = is_new or settings.as_written
+        rate = 1.0 if is_new else TRAINED_BACKBONE_RATE
+        rate = rate if settings.backbone_rate is None else settings.backbone_rate
+        trained = network if self._end_to_end else head
+        super().__init__(trained, training, len(settings.shots), settings, strategy, rate)
         one_way = settings.ways == 1
         self.batcher = Batcher(
             training,
@@ -52,11 +72,10 @@ class EpisodicJob(loop.Job):
             settings.queries or (1 if one_way else 3),
             distribution.global_batch(strategy, settings.batch_size, 128 if one_way else 1),
             settings.seed,
-            settings.augmentation if self._end_to_end else "none",
         )
-        self.graphs = GraphCache(self.untraced_step, self._signature)
+        self.graphs = GraphCache(self.untraced_step(self.loss), self.signature)
         if self._end_to_end:
-            self._embedder = Embedder(network.backbone, exact=True)
+            self._embedder = Embedder.in_training(network.backbone)
         if isinstance(head, PaperHead):
             self._paper_scorer = episodes.paper_scorer(head)
             if settings.frozen:
@@ -73,16 +92,40 @@ class EpisodicJob(loop.Job):
             adaptation.in_domain(verifier._replace(similarity=similarity), self._validation)
         )
 
+    def draw(self, step: int) -> Drawn:
+        """Row numbers [T, N, n + q] have each class's examples, and then its queries."""
+        shots, support, query, target = self.batcher.indices(step)
+        rows = np.concat([support, query.reshape(*support.shape[:2], -1)], 2)
+        rng, settings = np.random.default_rng([self.settings.seed, step, 1]), self._options
+        target = target.astype(np.int64)
+        distortion = noise_for(rows.shape[:2], MOST_EXAMPLES if settings.residual else 0, rng)
+        if not self._end_to_end:
+            return shots, rows, (target, distortion)
+        noise = augment.noise_for(rows.shape, bool(settings.mirror), rng)
+        if settings.augmentation == "drawings":  # A turned character is as good as a new one.
+            starts = self.batcher.examples.starts
+            symmetries = rng.integers(8 if settings.mirror else 4, size=len(starts))
+            noise = augment.turned(noise, symmetries[np.searchsorted(starts, rows, "right") - 1])
+        return shots, rows, (target, distortion, noise)
+
+    def graph(self, key: int) -> Callable[..., tf.Tensor]:
+        return self.graphs[key]
+
     def loss(self, *batch: tf.Tensor) -> tf.Tensor:
-        head, (support, query, target, noise, *patches) = self._network.head, batch
+        head, count = self._network.head, self.batcher.queries
         if self._end_to_end:
-            examples, queries = self._embed_together(support, query)
-        elif patches:
-            examples, queries = map(Features, (support, query), patches)
+            pixels, target, noise, augmentation = batch
+            vector, patches = self._embedded(pixels, augmentation)
         else:
-            examples, queries = map(Features.of_vectors, (support, query))
+            *tables, target, noise = batch
+            vector, patches = tables if len(tables) > 1 else Features.of_vectors(*tables)[:2]
+        examples = Features(vector[:, :, :-count], patches[:, :, :-count])
+        flat = [tf.shape(target)[0], tf.shape(target)[1]]
+        queries = Features(
+            *(tf.reshape(x[:, :, -count:], [*flat, *x.shape[3:]]) for x in (vector, patches))
+        )
         if isinstance(head, PaperHead):
-            logits = head(examples.vector, queries.vector, True, self.dtype)
+            logits = head(examples.vector, queries.vector, True, self.mode.dtype)
             return episode_loss(logits, target, self._options)
         loss = 0.0
         if self._end_to_end and self._options.ways > 1:
@@ -91,68 +134,51 @@ class EpisodicJob(loop.Job):
                 examples, queries = tf.nest.map_structure(tf.stop_gradient, (examples, queries))
         return loss + self._yes_no_loss(head, examples, queries, target, noise)
 
-    def batches(self, start: int, stop: int) -> Iterable[Sequence[tf.Tensor]]:
-        patches = self.batcher.examples.patches
-
-        def draw(step: int) -> Sequence[object]:
-            batch = self.batcher.batch(step)
-            rng = np.random.default_rng([self.settings.seed, step, 2])
-            drawn = [*batch, noise_for(batch.support.shape[:2], MOST_EXAMPLES, rng)]
-            _, *rows, _ = self.batcher.indices(step)
-            return drawn if patches is None else [*drawn, *(patches[each] for each in rows)]
-
-        types = [spec.dtype.as_numpy_dtype for spec in self._signature(None)[2:]]
-        return loop.by_step(draw, [np.int64, *types], start, stop)
-
-    def step(self, number: tf.Tensor, rate: tf.Tensor, batch: Sequence[tf.Tensor]) -> tf.Tensor:
-        shots, *tensors = batch
-        return self.graphs[int(shots)](number, rate, *tensors)
-
     def restore(self, weights: Arrays) -> None:
         fresh, spec = self.state.get_weights(), self._network.backbone.spec
         super().restore(upgraded_checkpoint(weights, fresh, spec))
 
-    def validate(self) -> float:
+    def validate(self) -> dict[str, float]:
         """The mean of the accuracies that the loss asks for, over all counts, on fixed episodes."""
         examples, options, head = self._validation_features(), self._options, self._network.head
         shots = self._validation_shots()
         ways = min(options.ways, int((examples.counts > shots[-1]).sum()))
 
-        def accuracy(scorer: episodes.Scorer, ways: int, queries: int) -> float:
-            some = shots[:: -(-len(shots) // 5)]
-            count = max(2, queries // (5 * max(2, ways) * len(some)))
-            found = [episodes.accuracies(scorer, examples, ways, n, 5, count, 0) for n in some]
-            return float(np.mean(found))
+        def by_count(scorer: episodes.Scorer, ways: int, queries: int) -> list[float]:
+            count = max(2, queries // (5 * max(2, ways) * len(shots)))
+            return [
+                episodes.accuracies(scorer, examples, ways, n, 5, count, 0).mean() for n in shots
+            ]
 
         if isinstance(head, PaperHead):
-            asked = {ways, 1} if options.one_way_loss else {ways}
-            found = [accuracy(self._paper_scorer, n, _VALIDATION_QUERIES) for n in sorted(asked)]
-            return float(np.mean(found))
-        inputs = FitInputs(
-            head.snapshot(), shipped().priors, ridge_for(self._network.backbone.spec)
-        )
-        # Matching patches is costly, so there are fewer queries.
-        found = [accuracy(episodes.verifier_scorer(inputs.verifier), 1, _VALIDATION_QUERIES // 2)]
-        if ways > 1:
-            drawn = episodes.unequal_episodes(examples, ways, shots, 5, _GALLERY_EPISODES, 0)
-            found.append(float(np.mean([episode.accuracy(inputs) for episode in drawn])))
-        return float(np.mean(found))
+            asked = sorted({ways, 1} if options.one_way_loss else {ways})
+            each = np.mean([by_count(self._paper_scorer, n, _VALIDATION_QUERIES) for n in asked], 0)
+            found = [each.mean()]
+        else:
+            inputs = FitInputs(
+                head.snapshot(), shipped().priors, ridge_for(self._network.backbone.spec)
+            )
+            # Matching patches is costly, so there are fewer queries.
+            each = by_count(episodes.verifier_scorer(inputs.verifier), 1, _VALIDATION_QUERIES // 2)
+            found = [np.mean(each)]
+            if ways > 1:
+                drawn = episodes.unequal_episodes(examples, ways, shots, 5, _GALLERY_EPISODES, 0)
+                found.append(np.mean([episode.accuracy(inputs) for episode in drawn]))
+        parts = {f"accuracy_shot_{n}": float(x) for n, x in zip(shots, each, strict=True)}
+        return {"accuracy": float(np.mean(found))} | parts
 
-    def result(self) -> bytes:
-        labels = (tuple(each.labels) for each in (self.batcher.examples, self._validation))
-        return self._network.model(*labels).to_bytes()
+    def result(self, weights: Arrays) -> bytes:
+        if not self._end_to_end:
+            frozen = storage.prefixed("backbone", self._network.backbone.stored_weights())
+            weights = frozen | storage.prefixed("head", weights)
+        return self._network.model(weights, self._history).to_bytes()
 
-    def _signature(self, count: int | None) -> list[tf.TensorSpec]:
-        """The step's number and rate, and then a batch."""
-
-        def support_and_query(table: np.ndarray) -> list[tf.TensorSpec]:
-            shapes = [None, None, count], [None, None]
-            return [tf.TensorSpec([*outer, *table.shape[1:]], table.dtype) for outer in shapes]
-
-        rows, patches = self.batcher.examples.rows, self.batcher.examples.patches
-        target, noise = tf.TensorSpec([None, None], tf.int32), tf.TensorSpec([None, None, None, 2])
-        specs = [tf.TensorSpec([]), tf.TensorSpec([]), *support_and_query(rows), target, noise]
-        return specs if patches is None else specs + support_and_query(patches)
+    def signature(self, count: int | None) -> list[tf.TensorSpec]:
+        """The step's number and rate, and then what `draw` gives."""
+        rows = [None, None, count and count + self.batcher.queries]
+        specs = [tf.TensorSpec([None, None], tf.int64), tf.TensorSpec([None, None, None, 2])]
+        specs += [tf.TensorSpec([*rows, augment.DRAWS])] if self._end_to_end else []
+        return [tf.TensorSpec([2]), *self.feed.specs(rows), *specs]
 
     def _yes_no_loss(
         self,
@@ -173,39 +199,34 @@ class EpisodicJob(loop.Job):
             return tf.reshape(x, [tasks * ways, -1, *x.shape[3:]])
 
         support = Features(
-            *(tf.reshape(x[:, :, :count], [-1, count, *x.shape[3:]]) for x in support)
+            *(tf.reshape(x[:, :, :count], [-1, count, *x.shape[3:]]) for x in support[:2])
         )
-        is_member = for_each_class(target) == tf.tile(tf.range(ways), [tasks])[:, None]
+        is_member = for_each_class(target) == tf.cast(
+            tf.tile(tf.range(ways), [tasks])[:, None], tf.int64
+        )
         similarity, *networks = head()
-        support, query = map(similarity.prepared, (support, Features(*map(for_each_class, query))))
+        support, query = map(
+            similarity.prepared, (support, Features(*map(for_each_class, query[:2])))
+        )
         similarities = similarity(query, support), similarity(support, support)
         usual, noise = networks[-1].usual[None], tf.reshape(noise, [tasks * ways, -1, 2])
         return verification_loss(networks, *similarities, is_member, usual, noise, _RESCALING)
 
-    def _embed_together(self, support: tf.Tensor, query: tf.Tensor) -> list[Features]:
-        """One pass, so that batch norm treats examples and queries alike."""
-        flat = [tf.reshape(x, [-1, *x.shape[-3:]]) for x in (support, query)]
-        features = self._network.backbone(tf.concat(flat, 0), True, self.dtype)
-        split = tf.shape(flat[0])[0]
-
-        def shaped_like(pixels: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
-            shape = tf.concat([tf.shape(pixels)[:-3], rows.shape[1:]], 0)
-            return tf.ensure_shape(tf.reshape(rows, shape), [*pixels.shape[:-3], *rows.shape[1:]])
-
-        return [
-            Features(*(shaped_like(pixels, part[rows]) for part in features))
-            for pixels, rows in ((support, slice(split)), (query, slice(split, None)))
-        ]
+    def _embedded(self, pixels: tf.Tensor, noise: tf.Tensor) -> list[tf.Tensor]:
+        """Vectors and patches [T, N, n + q, ...], in one pass: batch norm treats all rows alike."""
+        flat = (tf.reshape(x, [-1, *x.shape[3:]]) for x in (pixels, noise))
+        images = augment.augment(self.settings.augmentation, *flat)
+        features = self._network.backbone(images, self._is_training, self.mode.dtype)
+        return [tf.reshape(x, [*outer_sizes(pixels, 3), *x.shape[1:]]) for x in features[:2]]
 
     def _validation_features(self) -> Examples:
         if not self._end_to_end:
             return self._validation
-        some = self._validation.at_most(_MOST_VALIDATION_IMAGES)
-        features = self._embedder.of_table(some.rows, some.indices())
+        some = self._validation
+        features = self._embedder.of_table(some.rows, some.indices(), bool(self._options.residual))
         return Examples.stacked(some.labels, some.counts.tolist(), *features[:2])
 
     def _validation_shots(self) -> list[int]:
         """The training counts, lowered to what two validation classes can fill."""
         most = int(np.sort(self._validation.counts)[-2]) - 1
-        most = min(most, _MOST_VALIDATION_IMAGES - 1) if self._end_to_end else most
         return sorted({min(count, most) for count in self._options.shots})

@@ -2,19 +2,16 @@
 
 import dataclasses
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from dynfew.backbones.embedder import Embedder
-from dynfew.base import machine
-from dynfew.base.progress import progress
-from dynfew.base.streams import chunks, map_ahead
 from dynfew.errors import DynfewError, log, some
 from dynfew.features import Features
-from dynfew.images import decoding, reading
+from dynfew.images import reading
 from dynfew.sources.folders import ImageSet
-from dynfew.sources.labels import as_text
+from dynfew.sources.inputs import path_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,7 +67,7 @@ def collect(classes: ImageSet, results: Iterable[Sequence[np.ndarray] | str]) ->
     with tempfile.TemporaryFile() as file:
         for (label, path), result in zip(sources, results, strict=True):
             if isinstance(result, str):
-                log.error(f"cannot read {as_text(path)}: {result}")
+                log.error(cannot_read(path, result))
                 continue
             parts = result
             file.writelines(part.tobytes() for part in parts)
@@ -93,25 +90,5 @@ def load_features(classes: ImageSet, embedder: Embedder, *, patches: bool = True
     )
 
 
-def load_pixels(classes: ImageSet, size: int, resample: str = "bicubic") -> Examples:
-    """Decodes every image once, to uint8 rows [size, size, 3]."""
-
-    def read(path: reading.File) -> list[np.ndarray] | str:
-        try:
-            return [
-                decoding.read(
-                    reading.encoded(path), 2 * size, lambda x: reading.pixels(x, size, resample)
-                )
-            ]
-        except reading.UnreadableImageError as error:
-            return str(error)
-
-    def results() -> Iterator[list[np.ndarray] | str]:
-        # Small images decode faster than threads can be handed them one by one.
-        threads = min(8, machine.cores())
-        for chunk in map_ahead(lambda c: list(map(read, c)), chunks(paths, 32), threads, threads):
-            yield from chunk
-
-    paths = [path for paths in classes.values() for path in paths]
-    reading.note_stacks(paths)
-    return collect(classes, progress(results(), "reading", len(paths)))
+def cannot_read(image: reading.ImageLike, why: str) -> str:
+    return f"cannot read {path_of(image) or 'an image'}: {why}"

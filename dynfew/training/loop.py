@@ -1,25 +1,33 @@
 """The loop that `train` and `pretrain` share: steps, validation, summaries and checkpoints."""
 
 import abc
+import collections
+import copy
 import dataclasses
-import math
+import functools
+import json
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
-from dynfew.base.layers import BatchNorm, Module
+from dynfew.base import storage
+from dynfew.base.layers import Module
 from dynfew.base.progress import progress
 from dynfew.base.runtime import tf
 from dynfew.base.storage import Arrays
 from dynfew.errors import DynfewError, log
 from dynfew.settings import RunSettings
 from dynfew.training import distribution
+from dynfew.training.examples import Examples
+from dynfew.training.feed import Drawn, Feed
 from dynfew.training.optimizer import Optimizer, learning_rate
+from dynfew.training.step import Mode, training_step
 from dynfew.training.workdir import Workdir
 
 _CHECKPOINT_SECONDS = 30
-_LOSS_EVERY = 10
+_SUMMARY_EVERY = 50  # steps
 
 
 @dataclasses.dataclass
@@ -44,63 +52,62 @@ class History:
 
 
 class Job(abc.ABC):
-    """What is being trained, and on what."""
+    """What is being trained, and on what. Its batches take one of so many `graphs`."""
+
+    graph_name: str  # in summaries, before the number that picks a graph
+    validates_first_step = True  # which holds whatever was fitted in closed form
 
     def __init__(
-        self, trained: Module, settings: RunSettings, strategy: tf.distribute.Strategy
+        self,
+        trained: Module,
+        examples: Examples,
+        graphs: int,
+        settings: RunSettings,
+        strategy: tf.distribute.Strategy,
+        backbone_rate: float = 1.0,
     ) -> None:
-        self.settings = settings
-        self.strategy = strategy
-        self.dtype = tf.bfloat16 if settings.mixed_precision else tf.float32
+        self.settings, self.strategy = settings, strategy
+        self.mode = Mode.of(settings, graphs, trained, strategy.num_replicas_in_sync)
+        self.feed = Feed(examples, settings.resident_gigabytes, strategy)
         self.state = Module()
         self.state.trained = trained
         with strategy.scope():
-            self.state.optimizer = Optimizer(trained, settings)
-        xla = settings.xla
-        normalises = any(isinstance(module, BatchNorm) for module in trained.submodules)
-        if xla and normalises and strategy.num_replicas_in_sync > 1:
-            log.warning("training without XLA, in which replicas cannot share batch statistics")
-            xla = False
-        self.untraced_step = distribution.training_step(
-            self.loss, self.state.optimizer, strategy, xla
+            self.state.optimizer = Optimizer(trained, settings, backbone_rate)
+
+    def untraced_step(self, loss: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
+        """`loss` takes a batch with its rows, and is a mean over the first dimension."""
+        return training_step(
+            lambda *batch: loss(*self.feed.rows(batch)),
+            self.state.optimizer,
+            self.strategy,
+            self.mode.xla,
+            self.feed.resident,
         )
+
+    def steps(self, start: int, stop: int) -> Iterator[tuple[int, tf.Tensor]]:
+        """Takes them, and gives each one's graph and loss. It never waits for the device."""
+        rate = functools.partial(learning_rate, self.settings)
+        for key, batch in self.feed.batches(self.draw, rate, start, stop):
+            yield key, self.graph(key)(*batch)
 
     def restore(self, weights: Arrays) -> None:
         """From a checkpoint."""
         self.state.set_weights(weights)
 
     @abc.abstractmethod
-    def loss(self, *batch: tf.Tensor) -> tf.Tensor:
-        """The mean over the batch's first dimension, which replicas divide among them."""
+    def draw(self, step: int) -> Drawn: ...
 
     @abc.abstractmethod
-    def batches(self, start: int, stop: int) -> Iterable[Sequence[tf.Tensor]]: ...
+    def graph(self, key: int) -> Callable[..., tf.Tensor]:
+        """A trace of `untraced_step`."""
 
     @abc.abstractmethod
-    def step(self, number: tf.Tensor, rate: tf.Tensor, batch: Sequence[tf.Tensor]) -> tf.Tensor:
-        """Runs a trace of `untraced_step`."""
+    def validate(self) -> dict[str, float]:
+        """The `accuracy` from 0 to 1, and any of its parts by name."""
 
     @abc.abstractmethod
-    def validate(self) -> float:
-        """An accuracy from 0 to 1."""
-
-    @abc.abstractmethod
-    def result(self) -> bytes:
-        """The present weights, as they are stored."""
-
-
-def by_step(
-    draw: Callable[[int], Sequence[object]],
-    types: Sequence[np.typing.DTypeLike],
-    start: int,
-    stop: int,
-) -> tf.data.Dataset:
-    """`draw(step)` for each step, prefetched."""
-    dtypes = [tf.as_dtype(np.dtype(kind)) for kind in types]
-    batches = tf.data.Dataset.range(start, stop).map(
-        lambda step: tuple(tf.numpy_function(lambda s: tuple(draw(int(s))), [step], dtypes))
-    )
-    return batches.prefetch(2)
+    def result(self, weights: Arrays) -> bytes:
+        """These weights of what is trained, as they are stored."""
 
 
 class Run:
@@ -111,6 +118,9 @@ class Run:
 
     def __init__(self, job: Job, workdir: Workdir) -> None:
         self._job, self._workdir, self.history = job, workdir, History()
+        self._losses: list[tuple[int, tf.Tensor]] = []  # since the last summary
+        self._writer, self._written = ThreadPoolExecutor(1), Future[None]()
+        self._written.set_result(None)
         restored = workdir.restore()
         self.is_new = restored is None
         if restored:
@@ -125,37 +135,54 @@ class Run:
             if workdir.chief
             else tf.summary.create_noop_writer()
         )
+        with self._summaries.as_default():
+            settings = json.dumps(dataclasses.asdict(job.settings), indent=2)
+            tf.summary.text(
+                "settings", f"    {settings}".replace("\n", "\n    "), self.history.step
+            )
         if self.is_new and workdir.chief:
             self._validate()
+            workdir.keep(job.result(job.state.trained.get_weights()))
 
     def descend(self) -> History:
         """Takes gradient steps up to the last."""
         job, history, settings = self._job, self.history, self._job.settings
-        saved = time.monotonic()
-        batches = job.batches(history.step, settings.last_step)
-        bar = progress(batches, "training", settings.last_step, history.step)
-        for batch in bar:
-            rate = learning_rate(settings, history.step)
-            loss = float(
-                job.step(tf.constant(float(history.step)), tf.constant(float(rate)), batch)
-            )
-            history.step += 1
-            _require_finite(math.isfinite(loss), history.step)
-            if not self._workdir.chief:
-                continue
-            if history.step % _LOSS_EVERY == 0:
-                self._summarise("train/loss", loss)
-                self._summarise("train/learning_rate", rate)
-                bar.set_postfix(loss=loss, validation=history.validation[-1][1], refresh=False)
-            at_an_end = history.step in (1, settings.last_step)
-            due = at_an_end or history.step % settings.validate_every == 0
-            if due or time.monotonic() > saved + _CHECKPOINT_SECONDS:
-                self._checkpoint(validate=due)
-                saved = time.monotonic()
-        if self._workdir.chief and not settings.last_step:
-            self._checkpoint(validate=False)
+        saved, is_chief = time.monotonic(), self._workdir.chief
+        steps = job.steps(history.step, settings.last_step)
+        with self._writer, progress(steps, "training", settings.last_step, history.step) as bar:
+            for loss in bar:
+                history.step += 1
+                self._losses.append(loss)
+                at_an_end = history.step in (int(job.validates_first_step), settings.last_step)
+                validates = at_an_end or history.step % settings.validate_every == 0
+                saves = validates or time.monotonic() > saved + _CHECKPOINT_SECONDS
+                if saves or history.step % _SUMMARY_EVERY == 0:
+                    bar.set_postfix(loss=self._mean_loss(), refresh=False)
+                if saves:
+                    if is_chief:
+                        self._checkpoint(validates)
+                    saved = time.monotonic()
+            if is_chief and not settings.last_step:
+                self._checkpoint(validate=False)
+        self._written.result()
         self._summaries.close()
         return history
+
+    def _mean_loss(self) -> float:
+        """Reads the losses back, which waits for the device, and summarises them."""
+        keys, tensors = zip(*self._losses, strict=True)
+        losses, self._losses, by_graph = (
+            tf.stack(tensors).numpy(),
+            [],
+            collections.defaultdict(list),
+        )
+        for back, (key, loss) in enumerate(zip(keys, losses, strict=True), 1 - len(losses)):
+            _require_finite(np.isfinite(loss), self.history.step + back)
+            by_graph[f"loss_{self._job.graph_name}_{key}"].append(loss)
+        rate = learning_rate(self._job.settings, self.history.step - 1)
+        means = {name: float(np.mean(x)) for name, x in (by_graph | {"loss": losses}).items()}
+        self._summarise("train", means | {"learning_rate": rate})
+        return means["loss"]
 
     def _require_result(self) -> None:
         """Writes a lost result again if the checkpoint holds the same weights."""
@@ -168,25 +195,33 @@ class Run:
                 f"checkpoint holds step {latest}: restore the file, or choose a new work directory"
             )
         log.warning(f"{self._workdir.result} was missing or damaged, and is written again")
-        self._workdir.keep(self._job.result())
+        self._workdir.keep(self._job.result(self._job.state.trained.get_weights()))
 
     def _checkpoint(self, validate: bool) -> None:
-        weights = self._job.state.get_weights()
-        _require_finite(all(np.isfinite(w).all() for w in weights.values()), self.history.step)
+        """Later steps do not change a value that was read, so a thread writes it meanwhile."""
+        values = {name: v.read_value() for name, v in self._job.state.named_variables().items()}
+        size = tf.add_n([tf.nn.l2_loss(value) for value in values.values()])
+        _require_finite(np.isfinite(size), self.history.step)
         if validate:
             self._validate()
-        self._workdir.checkpoint(dataclasses.asdict(self.history), weights)
+        self._written.result()
+        self._written = self._writer.submit(self._write, copy.deepcopy(self.history), values)
+
+    def _write(self, history: History, values: dict[str, tf.Tensor]) -> None:
+        weights = {name: value.numpy() for name, value in values.items()}
+        if history.best[0] == history.step:
+            self._workdir.keep(self._job.result(storage.under("trained", weights)))
+        self._workdir.checkpoint(dataclasses.asdict(history), weights)
 
     def _validate(self) -> None:
-        accuracy = self._job.validate()
-        self._summarise("validation/accuracy", accuracy)
-        self.history.validation.append((self.history.step, accuracy))
-        if self.history.best[0] == self.history.step:
-            self._workdir.keep(self._job.result())
+        figures = self._job.validate()
+        self._summarise("validation", figures)
+        self.history.validation.append((self.history.step, figures["accuracy"]))
 
-    def _summarise(self, name: str, value: float) -> None:
-        with self._summaries.as_default():
-            tf.summary.scalar(name, value, self.history.step)
+    def _summarise(self, group: str, figures: dict[str, float]) -> None:
+        with self._summaries.as_default(), tf.device("CPU"):
+            for name, value in figures.items():
+                tf.summary.scalar(f"{group}/{name}", value, self.history.step)
 
 
 def _require_finite(finite: bool, step: int) -> None:

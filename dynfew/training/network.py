@@ -7,6 +7,7 @@ import numpy as np
 from dynfew.backbones.networks.base import Backbone
 from dynfew.base import storage
 from dynfew.base.layers import Module, parameter, statistic
+from dynfew.base.storage import Arrays
 from dynfew.model.model import Model
 from dynfew.model.papers.head import PaperHead
 from dynfew.model.relational import SETTINGS, Verifier
@@ -15,7 +16,7 @@ from dynfew.model.whitening import MOST_DIRECTIONS, Whitening
 from dynfew.settings import TrainSettings
 
 # Logits for each unit of cosine, when training starts.
-_FIRST_SCALE = 15.0
+FIRST_SCALE = 15.0
 
 
 class SimilarityHead(Module):
@@ -31,7 +32,7 @@ class SimilarityHead(Module):
             for name, array in storage.flattened(start).items()
             if array.size
         }
-        self.log_scale = parameter(np.log(_FIRST_SCALE))  # of `losses.prototype_loss`
+        self.log_scale = parameter(np.log(FIRST_SCALE))  # of `losses.prototype_loss`
 
     def __call__(self) -> Verifier:
         """Over the variables."""
@@ -42,7 +43,7 @@ class SimilarityHead(Module):
         return self._assembled({name: each.numpy() for name, each in self.verifier.items()})
 
     def assign(self, verifier: Verifier) -> None:
-        """A whitening may have fewer directions than there is room for."""
+        """A whitening may have fewer directions than there is room for. Without room, it goes."""
         arrays = storage.flattened(verifier)
         for name, variable in self.verifier.items():
             array = np.asarray(arrays[name], np.float32)
@@ -72,12 +73,22 @@ class Network(Module):
         similarity = start.similarity._replace(whitening=whitening)
         self.head = SimilarityHead(start._replace(similarity=similarity))
 
-    def model(self, trained_on: tuple[str, ...], validated_on: tuple[str, ...]) -> Model:
-        """With the present weights."""
+    def start_from(self, earlier: Model) -> None:
+        """Takes the head of a model of the same architecture."""
+        if isinstance(self.head, SimilarityHead):
+            self.head.assign(earlier.verifier(self.backbone.patch_shape))
+            self.head.log_scale.assign(earlier.head_weights.get("log_scale", self.head.log_scale))
+        else:
+            self.head.set_weights(earlier.head_weights)
+
+    def model(self, weights: Arrays, like: Model) -> Model:
+        """Of this network's `weights`, and trained on the classes and photos of `like`."""
+        spec, stored = self.backbone.stored(storage.under("backbone", weights))
+        head = {name: np.asarray(x) for name, x in storage.under("head", weights).items()}
         return dataclasses.replace(
-            Model.of(self.backbone),
+            like,
+            spec=spec,
+            backbone_weights=stored,
             architecture=self._architecture,
-            head_weights={name: np.asarray(x) for name, x in self.head.get_weights().items()},
-            trained_on=trained_on,
-            validated_on=validated_on,
+            head_weights=head,
         )

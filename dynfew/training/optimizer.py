@@ -1,7 +1,7 @@
 """Adam, SGD and Muon, with state that is stored by name."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from dynfew.base.layers import Module
 from dynfew.base.runtime import tf
@@ -26,7 +26,8 @@ def learning_rate(settings: RunSettings, step: int) -> float:
 class Optimizer(Module):
     """All state exists from the start, so that every traced step shares it."""
 
-    def __init__(self, trained: Module, settings: RunSettings) -> None:
+    def __init__(self, trained: Module, settings: RunSettings, backbone_rate: float = 1.0) -> None:
+        """The variables under `backbone` take that share of the learning rate."""
         super().__init__()
         variables = {k: v for k, v in trained.named_variables().items() if v.trainable}
         self._settings = settings
@@ -37,14 +38,13 @@ class Optimizer(Module):
             name: [tf.Variable(tf.zeros(v.shape), trainable=False) for _ in range(moments)]
             for name, v in variables.items()
         }
-        self._names = tuple(variables)
+        self._shares = [(n, backbone_rate if n.startswith("backbone/") else 1.0) for n in variables]
 
-    def apply(self, gradients: list[tf.Tensor], step: tf.Tensor, rate: tf.Tensor) -> None:
-        """Updates every replica's copy. `step` counts from 0."""
+    def apply(self, gradients: Sequence[tf.Tensor], step: tf.Tensor, rate: tf.Tensor) -> None:
+        """Updates this replica's copy. `step` counts from 0."""
         update = {"adam": self._adam, "muon": self._muon}.get(self._settings.optimizer, self._sgd)
-        extended = tf.distribute.get_strategy().extended
-        for name, variable, gradient in zip(self._names, self.targets(), gradients, strict=True):
-            extended.update(variable, update, (gradient, step, rate, *self.moments[name]))
+        for (name, share), *pair in zip(self._shares, self.targets(), gradients, strict=True):
+            update(*pair, step, share * rate, *self.moments[name])  # type: ignore[operator]
 
     def _decay(self, variable: tf.Variable) -> float:
         return self._settings.weight_decay if variable.shape.rank > 1 else 0

@@ -5,7 +5,7 @@ import dataclasses
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import filelock
@@ -13,16 +13,19 @@ import filelock
 from dynfew.base import disk, storage
 from dynfew.base.storage import Arrays, Json
 from dynfew.errors import DynfewError
-from dynfew.images import reading
 from dynfew.settings import RunSettings
 from dynfew.sources.folders import ImageSet
+from dynfew.sources.inputs import path_of
+from dynfew.training.pixels import digests
 
-_VERSION = 2
+_VERSION = 3
 _SETTINGS = "settings.json"
 _CHECKPOINT = "checkpoint.npz"
 _LOCK = ".lock"
 # These say where a step runs, not what it computes, so a run may resume under others.
-_MAY_CHANGE = ("distribute", "xla")
+_MAY_CHANGE = "distribute", "mixed_precision", "xla", "resident_gigabytes"
+# These have no effect on the default head, which earlier releases stored them beside.
+_OF_THE_PAPERS = "encoder", "comparator", "hidden"
 
 
 class Workdir:
@@ -35,7 +38,10 @@ class Workdir:
         self.chief = chief
         self.result = path / result
         self._data = data
-        asked = {"version": _VERSION, "result": result, "data": _fingerprint(data, _content)}
+        contents = digests(data)
+        self.photos, self._steps = frozenset(filter(None, contents)), settings.last_step
+        found = _fingerprint(data, (digest or None for digest in contents))
+        asked = {"version": _VERSION, "result": result, "data": found}
         self._settings: Json = json.loads(json.dumps(asked | dataclasses.asdict(settings)))
         if path.exists() and not path.is_dir():
             raise DynfewError(f"{path} is a file, not a work directory")
@@ -49,7 +55,7 @@ class Workdir:
         with self._locked():
             self._require_ours()
             if self.chief:
-                if not (self.path / _CHECKPOINT).exists():
+                if self._steps_taken() != self._steps:
                     (self.path / disk.UNFINISHED_FILE).touch()
                 with disk.replacing(self.path / _SETTINGS) as file:
                     file.write(json.dumps(self._settings, indent=2).encode())
@@ -60,6 +66,11 @@ class Workdir:
     def restore(self) -> tuple[Json, Arrays] | None:
         path = self.path / _CHECKPOINT
         return storage.unpack(path) if path.exists() else None
+
+    def _steps_taken(self) -> int:
+        """By the checkpoint. Without one, -1."""
+        path = self.path / _CHECKPOINT
+        return int(storage.unpack(path, arrays=False)[0]["step"]) if path.exists() else -1
 
     def checkpoint(self, progress: Json, weights: Arrays) -> None:
         storage.save(self.path / _CHECKPOINT, progress, weights)
@@ -109,12 +120,15 @@ class Workdir:
             storage.check_version(found["version"], _VERSION, file)
         except (ValueError, KeyError, TypeError) as error:
             raise DynfewError(f"{file} was not written by dynfew") from error
-        if found["version"] == 1 and found.get("data") == _fingerprint(self._data, _size):
+        sizes = (os.path.exists(x) and os.path.getsize(x) for y in self._data.values() for x in y)
+        if found["version"] == 1 and found.get("data") == _fingerprint(self._data, sizes):
             found["data"] = self._settings["data"]  # Version 1 knew images by name and size.
+        free = ["version", *_MAY_CHANGE, *(_OF_THE_PAPERS if found.get("residual") else ())]
+        free += ["steps"] if self._steps > self._steps_taken() else []  # A run may go on.
         changes = [
             "other images" if name == "data" else f"{name}={found[name]}, not {value}"
             for name, value in self._settings.items()
-            if found.get(name, value) != value and name not in ("version", *_MAY_CHANGE)
+            if found.get(name, value) != value and name not in free
         ]
         if changes:
             raise DynfewError(
@@ -123,24 +137,25 @@ class Workdir:
             )
 
 
-def begun_with(path: Path, name: str) -> Json:
-    """That setting of the run in `path`, by name. Empty if there is no run."""
+def as_begun(path: Path, given: Json) -> Json:
+    """The `given` settings. A run in `path` keeps the defaults that its checkpoint depends on."""
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        return {name: json.loads((path / _SETTINGS).read_bytes())[name]}
-    return {}
+        found = json.loads((path / _SETTINGS).read_bytes())
+        kept = {"optimizer": found["optimizer"]}
+        if found["version"] < 3 and "residual" in found:
+            kept |= {"as_written": not found["residual"], "adapters": False, "backbone_rate": 1}
+            if found["residual"]:
+                given = {name: x for name, x in given.items() if name not in _OF_THE_PAPERS[:2]}
+        elif "residual" in found:
+            kept |= {name: found[name] for name in ("as_written", "adapters", "backbone_rate")}
+        return kept | given
+    return given
 
 
-def _fingerprint(data: ImageSet, describe: Callable[[reading.File], object]) -> str:
-    """Changes with labels, names and what `describe` sees, but not when the set is moved."""
-    listing = {label: [(Path(p).name, describe(p)) for p in paths] for label, paths in data.items()}
+def _fingerprint(data: ImageSet, contents: Iterator[object]) -> str:
+    """Changes with labels, names and each image's `contents`, but not when the set is moved."""
+    listing = {
+        label: [(os.path.basename(path_of(image) or ""), next(contents)) for image in images]
+        for label, images in data.items()
+    }
     return hashlib.sha256(json.dumps(listing).encode()).hexdigest()[:16]
-
-
-def _content(path: reading.File) -> str | None:
-    with contextlib.suppress(reading.UnreadableImageError):
-        return reading.digest(reading.encoded(path))
-    return None
-
-
-def _size(path: reading.File) -> int:
-    return os.path.exists(path) and os.path.getsize(path)

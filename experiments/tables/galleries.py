@@ -120,14 +120,6 @@ def _adaptation(result: Json) -> Table:
         yield variant, change(*row["gallery"]), change(*row["one_way"]), row["kept_step"]
 
 
-def _fine_tuning(result: Json) -> Table:
-    yield "A gallery's accuracy (%)", "Change", "Step kept", "Whitened too"
-    yield "Domain whitening", change(*result["whitening"]), "", ""
-    for label, key in (("The last blocks", "last_blocks"), ("Their layer norms", "layer_norms")):
-        step, whitening = result[key]["kept"]
-        yield label, change(*result[key]["change"]), step, "no" if whitening == "alone" else "yes"
-
-
 def _suggestions(result: Json) -> Table:
     yield "(%)", "Accuracy, suggested", "Accuracy, random", "New class found"
     yield from with_mean(result["sets"], ("suggested", "random", "new_class"))
@@ -183,7 +175,6 @@ TABLES: dict[str, Maker] = {
     "trust": _trust,
     "trust:sets": _trust_by_set,
     "adaptation": _adaptation,
-    "fine_tuning": _fine_tuning,
     "suggestions": _suggestions,
     "piles": _piles,
     "large": _large,

@@ -47,14 +47,35 @@ def _head_speed(result: Json) -> Table:
     for step, ours, against, theirs in (
         ("5 shots", "factored_5", "Algorithm 1 as written", "literal_5"),
         ("20 shots", "factored_20", "Algorithm 1 as written", "literal_20"),
-        ("1 to 20 shots", "mixed", "padding to 20, with a mask", "padded"),
+        ("1 to 20 shots", "mixed", "padding to 20", "factored_20"),
         ("1 to 20 shots", "mixed", "eager TensorFlow", "eager"),
         ("1 to 20 shots", "mixed", "the same head in PyTorch", "pytorch"),
-        ("From the batcher", "from_batcher", "batches already in memory", "in_memory"),
+        ("The default head, 1 to 20 shots", "default_mixed", "padding to 20", "default_20"),
     ):
         ratio = f"{result[theirs] / result[ours]:.2f}×"
         yield step, _ms(result[ours]), against, _ms(result[theirs]), ratio
     yield "The first at a new count, with its trace", _ms(result["first_step"]), "", "", ""
+
+
+def _gpu(result: Json) -> Table:
+    ours, theirs = result["dynfew"], result["pytorch"]
+    compiled = (
+        f"{theirs['pretrain']:,.0f}, or {theirs['pretrain_compiled']:,.0f} compiled in bfloat16"
+    )
+    yield "Images a second", "dynfew", "PyTorch"
+    yield "`pretrain`, ResNet-12 at 84 pixels", f"{ours['pretrain']:,.0f}", compiled
+    vectors = f"{theirs['predict']:,.0f}, for vectors alone"
+    yield "`predict`, SigLIP 2", f"{ours['predict']:,.0f}", vectors
+    yield "The same as a job, to a CSV file", f"{ours['job']:,.0f}", ""
+    yield "A process's first `predict`, with the GPU's start", f"{ours['predict_first']:,.0f}", ""
+
+
+def _overhead(result: Json) -> Table:
+    ratio = f"{result['predict'] / result['decode']:.2f}× Pillow's decoding and resizing"
+    yield "", "CPU time"
+    yield "`predict`, a photo", f"{1000 * result['predict']:.2f} ms ({ratio})"
+    for name in ("pretrain", "train"):
+        yield f"Python in a step of `{name}`", f"{1000 * result[name]:.2f} ms"
 
 
 def _attention_speed(result: Json) -> Table:
@@ -121,6 +142,8 @@ def _reaction(result: Json) -> Table:
 
 
 TABLES: dict[str, Maker] = {
+    "gpu": _gpu,
+    "overhead": _overhead,
     "long_list": _long_list,
     "serve": _serve,
     "jobs": _jobs,

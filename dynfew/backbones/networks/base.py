@@ -14,6 +14,7 @@ from dynfew.backbones.weights import catalogue
 from dynfew.base.arrays import unit
 from dynfew.base.layers import Module
 from dynfew.base.runtime import tf
+from dynfew.base.storage import Arrays
 from dynfew.features import Features
 from dynfew.images.miniature import miniature
 
@@ -37,6 +38,8 @@ class Backbone(Module, abc.ABC):
     def __init__(self, spec: BackboneSpec) -> None:
         super().__init__()
         self.spec = spec
+        self.photos = frozenset[str]()  # the digests of those that dynfew has trained it on
+        self.extras: Arrays = {}  # stored beside its weights: merged adapters, or a Keras file
 
     @abc.abstractmethod
     def forward(self, x: tf.Tensor, training: bool) -> Maps:
@@ -102,12 +105,20 @@ class Backbone(Module, abc.ABC):
 
     def fingerprint(self) -> str:
         return self.spec.fingerprint(
-            self.spec.source_hash or hash_weights(self.get_weights().values())
+            self.spec.source_hash or hash_weights(self.stored_weights().values())
         )
+
+    def stored_weights(self) -> Arrays:
+        """Unchanged pretrained weights are left out, since the spec says where to find them."""
+        return self.extras | ({} if self.spec.source_hash else self.get_weights())
+
+    def stored(self, weights: Arrays) -> tuple[BackboneSpec, Arrays]:
+        """As a model stores these `weights` of it."""
+        return self.spec, self.extras | weights
 
     def unfreeze(self) -> None:
         """Declares that training will change the weights, so they must be stored from now on."""
-        self.spec = dataclasses.replace(self.spec, source_hash=None)
+        self.spec = dataclasses.replace(self.spec, source_hash=None, adapters=None)
 
     @functools.cached_property
     def _shapes(self) -> Maps:

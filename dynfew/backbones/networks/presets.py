@@ -18,13 +18,14 @@ _IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.
 
 
 class KerasBackbone(Backbone):
-    """A preset that is run by KerasHub itself."""
+    """A preset or a user's own model, which Keras itself runs."""
 
     def __init__(self, spec: BackboneSpec, model: Any) -> None:
         super().__init__(spec)
         # A SavedModel that tracks the Keras model loses its variables in the C++ runtime, so
         # the model hides in a closure and only the variables under it are attributes.
-        self._run: Any = lambda x: model(tf.nest.pack_sequence_as(model.input, [x]), training=False)
+        shape = getattr(model, "input", None)  # A Sequential has none, and takes the bare tensor.
+        self._run: Any = lambda x: model(tf.nest.pack_sequence_as(shape, [x]), training=False)
         self.weights = [variable.value for variable in model.weights]
 
     def forward(self, x: tf.Tensor, training: bool) -> Maps:

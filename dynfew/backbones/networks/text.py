@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dynfew.backbones.networks import siglip
-from dynfew.backbones.networks.transformer import Blocks, standardise
+from dynfew.backbones.networks.transformer import Layers, standardise
 from dynfew.backbones.weights.catalogue import Record
 from dynfew.backbones.weights.pretrained import explained
 from dynfew.base import disk, storage
@@ -28,7 +28,7 @@ class TextTower:
 
         self._tokenizer = SentencePieceProcessor(model_proto=weights["tokenizer"].tobytes())
         self._table, self._position = weights["tokens"], weights["position"]
-        self._blocks = Blocks({n: tf.constant(x) for n, x in weights.items() if "." in n}, True)
+        self._layers = Layers({n: tf.constant(x) for n, x in weights.items() if "." in n}, True)
 
     @classmethod
     def load(cls, record: Record) -> "TextTower":
@@ -58,6 +58,6 @@ class TextTower:
         """[B, length] to [B, d], which is read from the last place."""
         length, width = self._position.shape
         x = tf.constant((self._table[ids] + self._position).reshape(-1, width))
-        for index in range(self._blocks.depth):
-            x = self._blocks(x, length, str(index))
-        return unit(self._blocks.dense(standardise(x[length - 1 :: length]), "head").numpy())
+        for index in range(self._layers.depth):
+            x = self._layers.of(index).block(x, length)
+        return unit(self._layers.dense(standardise(x[length - 1 :: length]), "head").numpy())

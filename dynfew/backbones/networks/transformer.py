@@ -8,13 +8,14 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from dynfew.base.runtime import tf
+from dynfew.base.targets import fused
 from dynfew.features import Array
 
 HEAD_WIDTH = 64
 
 
-class Blocks(NamedTuple):
-    """Each method takes its weights from under the name `at`: a block's number, or "pool"."""
+class Layers(NamedTuple):
+    """Weights by name: a whole tower's, or those of one block or the pooling head."""
 
     weights: Mapping[str, Array]
     has_tanh_gelu: bool  # SigLIP was trained with the tanh form of GELU, and DINOv2 without.
@@ -23,30 +24,45 @@ class Blocks(NamedTuple):
     def depth(self) -> int:
         return sum(name.endswith("query.kernel") for name in self.weights)
 
-    def __call__(self, x: tf.Tensor, length: int, at: str, first_only: bool = False) -> tf.Tensor:
-        """One block. With `first_only`, it gives only each sequence's first token."""
+    def of(self, part: int | str) -> "Layers":
+        """Of a block, by its number, or of "pool"."""
+        own = ((name.partition("."), weight) for name, weight in self.weights.items())
+        found = {name: tf.convert_to_tensor(x) for (at, _, name), x in own if at == str(part)}
+        return Layers(found, self.has_tanh_gelu)
+
+    @fused
+    def block(self, x: tf.Tensor, length: int, first_only: bool = False) -> tf.Tensor:
+        """With `first_only`, it gives only each sequence's first token."""
         context = asking = standardise(x)
         if first_only:
             x, asking = x[::length], asking[::length]
-        query = by_head(self.dense(asking, f"{at}.query"), 1 if first_only else length)
-        x += self.attend(query, context, length, at)
-        return x + self.mlp(x, at)
+        query = by_head(self.dense(asking, "query"), 1 if first_only else length)
+        x += self.attend(query, context, length)
+        return x + self.mlp(x)
 
-    def attend(self, query: tf.Tensor, context: tf.Tensor, length: int, at: str) -> tf.Tensor:
-        key, value = (by_head(self.dense(context, f"{at}.{n}"), length) for n in ("key", "value"))
+    @fused
+    def pool(self, x: tf.Tensor, length: int) -> tf.Tensor:
+        """One learnt query attends to each sequence: [B, width]."""
+        x = self.attend(by_head(tf.cast(self.weights["probe"], x.dtype), 1), standardise(x), length)
+        return x + self.mlp(x)
+
+    def attend(self, query: tf.Tensor, context: tf.Tensor, length: int) -> tf.Tensor:
+        key, value = (by_head(self.dense(context, name), length) for name in ("key", "value"))
         attended = tf.nn.softmax(tf.matmul(query, key, transpose_b=True)) @ value
         rows = tf.reshape(tf.transpose(attended, [0, 2, 1, 3]), [-1, context.shape[-1]])
-        return self.dense(rows, f"{at}.mix")
+        return self.dense(rows, "mix")
 
-    def mlp(self, x: tf.Tensor, at: str) -> tf.Tensor:
-        hidden = self.dense(standardise(x), f"{at}.expand")
-        return self.dense(tf.nn.gelu(hidden, self.has_tanh_gelu), f"{at}.reduce")
+    def mlp(self, x: tf.Tensor) -> tf.Tensor:
+        hidden = self.dense(standardise(x), "expand")
+        return self.dense(tf.nn.gelu(hidden, self.has_tanh_gelu), "reduce")
 
     def dense(self, rows: tf.Tensor, name: str) -> tf.Tensor:
-        kernel, bias = (
-            tf.cast(self.weights[f"{name}.{n}"], rows.dtype) for n in ("kernel", "bias")
-        )
-        return tf.nn.bias_add(rows @ kernel, bias)
+        def weight(part: str) -> tf.Tensor:
+            return tf.cast(self.weights[f"{name}.{part}"], rows.dtype)
+
+        found = tf.nn.bias_add(rows @ weight("kernel"), weight("bias"))
+        is_adapted = f"{name}.up" in self.weights
+        return found + rows @ weight("down") @ weight("up") if is_adapted else found
 
 
 def by_head(rows: tf.Tensor, tokens: int) -> tf.Tensor:
@@ -55,6 +71,7 @@ def by_head(rows: tf.Tensor, tokens: int) -> tf.Tensor:
     return tf.transpose(tf.reshape(rows, [-1, tokens, heads, HEAD_WIDTH]), [0, 2, 1, 3])
 
 
+@fused
 def standardise(x: tf.Tensor) -> tf.Tensor:
     """Layer norm of [rows, width], without gain or shift. The sums need float32."""
     full = tf.cast(x, tf.float32)

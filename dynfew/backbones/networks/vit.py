@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 from dynfew.backbones.networks.base import Backbone, Maps
-from dynfew.backbones.networks.transformer import Blocks, by_head, standardise
+from dynfew.backbones.networks.transformer import Layers, standardise
 from dynfew.backbones.spec import BackboneSpec
 from dynfew.backbones.weights import catalogue
+from dynfew.base import storage
 from dynfew.base.runtime import tf
 from dynfew.base.storage import Arrays
 
@@ -21,7 +22,7 @@ class ViT(Backbone):
         super().__init__(spec)
         self.weights = {name: tf.Variable(weight) for name, weight in weights.items()}
         self._rotation = weights.get("rotation")  # see `runners.rotation`
-        self._depth = Blocks(weights, False).depth
+        self._depth = Layers(weights, False).depth
         self._has_class_token = "class_token" in weights
         self._width = weights["patch"].shape[-1]
 
@@ -30,22 +31,39 @@ class ViT(Backbone):
         name = self.spec.projection
         return catalogue.RECORDS[name].patch_layer if name else self._depth * 2 // 3
 
-    def forward(self, x: tf.Tensor, training: bool) -> Maps:
+    def merge(self, adapters: Arrays) -> None:
+        """Adds low-rank adapters to their kernels, after which they cost nothing."""
+        self.extras, found = adapters, storage.under("adapters", adapters)
+        for layer in {name.rpartition(".")[0] for name in found}:
+            self.weights[f"{layer}.kernel"].assign_add(
+                found[f"{layer}.down"] @ found[f"{layer}.up"]
+            )
+
+    def unfreeze(self) -> None:
+        super().unfreeze()
+        self.extras = {}
+
+    def forward(self, x: tf.Tensor, training: bool, adapters: Arrays | None = None) -> Maps:
         width, count = self._width, self.weights["position"].shape[0]
         length, side = count + self._has_class_token, math.isqrt(count)
-        blocks, x = Blocks(self.weights, not self._has_class_token), self.embed(x, count)
+        layers = Layers({**self.weights, **(adapters or {})}, not self._has_class_token)
+        x = self.embed(x, count)
         for index in range(self._depth):
             if index == self._patch_layer:
                 local = tf.reshape(standardise(x), [-1, length, width])[:, -count:]
             # Of the last block, only the class token is read.
-            x = blocks(x, length, str(index), self._has_class_token and index == self._depth - 1)
+            first_only = self._has_class_token and index == self._depth - 1
+
+            def block(x: tf.Tensor, index: int = index, first_only: bool = first_only) -> tf.Tensor:
+                return layers.of(index).block(x, length, first_only)
+
+            # A step would else hold a third of a gigabyte for each image.
+            x = (tf.recompute_grad(block) if training and adapters else block)(x)
         if self._has_class_token:
             x = self._turned_back(standardise(tf.cast(x, tf.float32)))
             x = x * self.weights["scale"] + self.weights["offset"]
         else:
-            probe = by_head(tf.cast(self.weights["pool.probe"], x.dtype), 1)
-            x = blocks.attend(probe, standardise(x), length, "pool")
-            x = self._turned_back(x + blocks.mlp(x, "pool"))
+            x = self._turned_back(layers.of("pool").pool(x, length))
         return Maps(x[:, None, None], tf.reshape(local, [-1, side, side, width]))
 
     def patch_projection(self, channels: int) -> tuple[np.ndarray, np.ndarray]:

@@ -32,9 +32,6 @@ class Runner(Protocol):
     def __call__(self, pixels: np.ndarray) -> Features:
         """Of pixels [B, S, S, 3]. Threads may share it."""
 
-    def expect(self, count: int) -> None:
-        """Tells it that this many more images are coming."""
-
 
 def choose_runner(
     spec: BackboneSpec, load: Callable[[], "Backbone"], exact: bool, tiles: bool, count: int
@@ -46,7 +43,7 @@ def choose_runner(
         reason = "only the pretrained ViTs stay accurate in 8 bits"
     elif count >= WORTH_A_GPU and has_working_gpu():
         reason = "there is a GPU, and there are many images"
-    elif model := lite.converted(spec):
+    elif model := lite.converted(spec, load):
         return Interpreters(model, tiles)
     else:
         reason = "it could not be converted"

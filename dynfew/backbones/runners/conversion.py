@@ -1,9 +1,8 @@
 """Converts concrete functions to LiteRT.
 
-As a program, it converts a backbone for the fast path: `python -m ... SPEC PATH`.
+As a program, it converts a backbone for the fast path: `python -m ... STORED_BACKBONE PATH`.
 """
 
-import json
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
@@ -46,8 +45,8 @@ def to_litert(
         return bytes(converter.convert())
 
 
-def main(spec: str, path: str) -> None:
-    backbone = for_8_bits(restore_backbone(json.loads(spec), {}))
+def main(stored: str, path: str) -> None:
+    backbone = for_8_bits(restore_backbone(*storage.unpack(Path(stored))))
 
     def features(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
         vector, patches, _ = backbone.unpooled(pixels, False, tf.float32)

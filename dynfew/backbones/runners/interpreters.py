@@ -37,9 +37,6 @@ class Interpreters:
         # For each process, because a forked child has none of its parent's threads.
         self._pool = functools.cache(lambda _, threads: _Pool(model, cores // threads, threads))
 
-    def expect(self, count: int) -> None:
-        pass
-
     def __call__(self, pixels: np.ndarray) -> Features:
         images = tiles.views(pixels).round().astype(np.uint8) if self._tiled else pixels
         threads = self._for_many if len(images) >= self.batch else self._for_few

@@ -3,18 +3,23 @@
 import contextlib
 import dataclasses
 import itertools
-import json
 import subprocess
 import sys
 import tempfile
 import threading
 import zlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dynfew.backbones.spec import BackboneSpec
-from dynfew.base import disk, machine
+from dynfew.base import disk, machine, storage
 from dynfew.base.progress import progress
+from dynfew.base.storage import Arrays
 from dynfew.errors import log
+
+if TYPE_CHECKING:
+    from dynfew.backbones.networks.base import Backbone
 
 # Raise this when a forward pass or the conversion changes.
 _EDITION = 3
@@ -36,13 +41,13 @@ def suits_8_bits(spec: BackboneSpec) -> bool:
     return spec.kind in _VIT_KINDS and spec.source_hash is not None
 
 
-def converted(spec: BackboneSpec) -> bytes | None:
+def converted(spec: BackboneSpec, load: Callable[[], "Backbone"]) -> bytes | None:
     """From the cache. A file that is missing or damaged is made again, unless that has failed."""
     name = f"{spec.fingerprint(str(spec.source_hash))}-{_EDITION}.tflite"
     path = disk.cache_dir() / "backbones" / name
     with _converting:
         if (model := _read_checked(path)) is None and path not in _failed:
-            cause = _convert(spec, path)
+            cause = _convert(spec, load().stored_weights() if spec.adapters else {}, path)
             if (model := _read_checked(path)) is None:
                 _failed.add(path)
                 log.warning(
@@ -66,15 +71,23 @@ def _read_checked(path: Path) -> bytes | None:
     return None
 
 
-def _convert(spec: BackboneSpec, path: Path) -> str:
+@contextlib.contextmanager
+def _holding(data: bytes) -> Iterator[str]:
+    """The name of a temporary file with this content."""
+    with tempfile.TemporaryDirectory(prefix="dynfew-") as folder:
+        Path(folder, "backbone").write_bytes(data)
+        yield str(Path(folder, "backbone"))
+
+
+def _convert(spec: BackboneSpec, adapters: Arrays, path: Path) -> str:
     """In a process of its own, which takes the converter's gigabytes with it. Gives any error."""
     log.info("converting the backbone for the fast path, once: up to a minute, and 3 GB of memory")
-    arguments = json.dumps(dataclasses.asdict(spec)), str(path)
-    converter = sys.executable, "-P", "-m", "dynfew.backbones.runners.conversion", *arguments
+    converter = sys.executable, "-P", "-m", "dynfew.backbones.runners.conversion"
     with (
         tempfile.TemporaryFile() as errors,
+        _holding(storage.pack(dataclasses.asdict(spec), adapters)) as stored,
         subprocess.Popen(
-            [sys.executable, "-I", "-c", _GUARD, *converter],
+            [sys.executable, "-I", "-c", _GUARD, *converter, stored, str(path)],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=errors,

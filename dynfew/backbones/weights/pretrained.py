@@ -78,7 +78,7 @@ def explained(what: str, prepared: Path | None, is_local: bool = False) -> Itera
                 f"{prepared.name} from the `backbones` folder of its dynfew cache to {prepared}"
             )
         elif is_local:
-            advice = "Check that the folder is in that place, and whole."
+            advice = "Check that it is in that place, and whole."
         else:
             advice = (
                 "Check the name and the connection. Without a network, use this backbone once on "

@@ -1,4 +1,4 @@
-"""Finds a backbone by name, and stores and restores one."""
+"""Finds a backbone by name, and restores a stored one."""
 
 import dataclasses
 from collections.abc import Callable
@@ -8,8 +8,9 @@ import numpy as np
 
 from dynfew.backbones.networks.base import Backbone
 from dynfew.backbones.networks.small import Conv4, MnistCnn, ResNet12
+from dynfew.backbones.networks.vit import ViT
 from dynfew.backbones.spec import BackboneSpec
-from dynfew.backbones.weights import catalogue, pretrained
+from dynfew.backbones.weights import catalogue, keras_files, pretrained
 from dynfew.base import disk, storage
 from dynfew.base.storage import Arrays, Json
 from dynfew.errors import DynfewError
@@ -32,7 +33,7 @@ def load_backbone(
     feature_map: bool = False,
     seed: int = 0,
 ) -> Backbone:
-    """A backbone by its name, KerasHub handle, preset folder or `pretrain` directory."""
+    """By name, KerasHub handle, preset folder, .keras file or `pretrain` directory."""
     if name in _SMALL:
         build, size = _SMALL[name]
         # Conv-4's features are its map: averaging it would forget where each stroke is.
@@ -41,11 +42,16 @@ def load_backbone(
     folder = Path(name)
     if name in catalogue.RECORDS:
         backbone = pretrained.load_pretrained(catalogue.RECORDS[name].source, image_size)
+    elif folder.suffix == ".keras":
+        with pretrained.explained(f"the backbone {name}", None, is_local=True):
+            backbone = keras_files.load(folder.read_bytes(), image_size)
     elif not folder.is_dir():
         backbone = pretrained.load_pretrained(name, image_size)
     elif (folder / BACKBONE_FILE).exists():
         disk.warn_if_unfinished(folder)
-        backbone = restore_backbone(*storage.unpack(folder / BACKBONE_FILE))
+        meta, weights = storage.unpack(folder / BACKBONE_FILE)
+        backbone = restore_backbone(meta, weights)
+        backbone.photos = storage.unpacked_digests(weights.get("photos"))
         if image_size not in (None, backbone.spec.image_size):
             raise DynfewError(f"{name} was trained on {backbone.spec.image_size}-pixel images")
     elif (folder / "config.json").exists():
@@ -60,18 +66,24 @@ def load_backbone(
     return backbone
 
 
-def store_backbone(backbone: Backbone) -> tuple[Json, Arrays]:
-    """Unchanged pretrained weights are stored as a reference to their source."""
-    weights = {} if backbone.spec.source_hash else backbone.get_weights()
-    return dataclasses.asdict(backbone.spec), weights
-
-
 def restore_backbone(meta: Json, weights: Arrays) -> Backbone:
-    """The inverse of `store_backbone`."""
+    """From its spec and its `stored_weights`."""
     spec = BackboneSpec(**meta)
+    if spec.adapters and not storage.under("weights", weights):
+        adapted = restore_backbone(meta | {"adapters": None}, {})
+        assert isinstance(adapted, ViT)
+        adapted.spec = spec
+        adapted.merge(weights)
+        return adapted
     if weights and spec.kind in pretrained.LEAN:
         return pretrained.LEAN[spec.kind](spec, storage.under("weights", weights))
-    if spec.source is None:
+    if spec.kind == keras_files.KIND:
+        backbone = keras_files.load(weights[keras_files.KIND].tobytes(), spec.image_size)
+        backbone.spec, weights = (
+            spec,
+            storage.prefixed("weights", storage.under("weights", weights)),
+        )
+    elif spec.source is None:
         backbone = _SMALL[spec.kind][0](spec, np.random.default_rng(0))
     else:
         # The usual size is asked for as None, so that both find the same prepared file.

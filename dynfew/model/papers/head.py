@@ -6,9 +6,21 @@ import numpy as np
 
 from dynfew.base.layers import Module, statistic
 from dynfew.base.runtime import tf
-from dynfew.model.papers.comparators import COMPARATORS, Shape
-from dynfew.model.papers.encoders import ENCODERS
+from dynfew.model.papers.baselines import Cosine, Euclidean, Mean, RelationNet
+from dynfew.model.papers.hilliard import Mlp, Relational, RelationalOverMean
+from dynfew.model.papers.ke import BiAttention, BiProduct, PairedBiAttention, Sum
+from dynfew.model.papers.parts import Comparator, Encoder, Shape
 from dynfew.settings import Architecture
+
+ENCODERS: dict[str, type[Encoder]] = {"relational": Relational, "sum": Sum, "mean": Mean}
+COMPARATORS: dict[str, type[Comparator]] = {
+    "bi_attention": PairedBiAttention,
+    "bi_product": BiProduct,
+    "mlp": Mlp,
+    "cosine": Cosine,
+    "euclidean": Euclidean,
+    "relation_net": RelationNet,
+}
 
 
 class PaperHead(Module):
@@ -18,8 +30,8 @@ class PaperHead(Module):
         super().__init__()
         rng = np.random.default_rng(seed)
         self.size = math.prod(shape)
-        self.encoder = ENCODERS[architecture.encoder](self.size, architecture, rng)
-        self.comparator = COMPARATORS[architecture.comparator](shape, architecture, rng)
+        self.encoder = encoder(self.size, architecture, rng)
+        self.comparator = comparator(shape, architecture, rng)
         self.centre = statistic(np.zeros(self.size))
         self.spread = statistic(1)
 
@@ -53,3 +65,15 @@ class PaperHead(Module):
 
     def _standardised(self, vectors: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
         return tf.cast((vectors - self.centre) * (1 / self.spread), dtype)
+
+
+def encoder(size: int, architecture: Architecture, rng: np.random.Generator) -> Encoder:
+    is_paired = architecture.comparator == "bi_attention" and not architecture.as_written
+    kinds = ENCODERS | ({"relational": RelationalOverMean} if is_paired else {})
+    return kinds[architecture.encoder](size, architecture, rng)
+
+
+def comparator(shape: Shape, architecture: Architecture, rng: np.random.Generator) -> Comparator:
+    is_published = architecture.as_written and architecture.comparator == "bi_attention"
+    kind = BiAttention if is_published else COMPARATORS[architecture.comparator]
+    return kind(shape, architecture, rng)

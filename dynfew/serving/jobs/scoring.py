@@ -114,8 +114,13 @@ class Portable:
     @classmethod
     def of(cls, scoring: Scoring, predictor: Predictor, exact: bool) -> "Portable":
         spec = predictor.model.spec
-        converted = lite.converted(spec) if lite.suits_8_bits(spec) and not exact else None
-        weights = {} if converted else predictor.model.backbone().get_weights()
+        converted = (
+            lite.converted(spec, predictor.model.backbone)
+            if lite.suits_8_bits(spec) and not exact
+            else None
+        )
+        loaded = None if converted else predictor.model.backbone()
+        weights = loaded.extras | loaded.get_weights() if loaded else {}
         return cls(scoring, Model(spec, weights).to_bytes(), converted, exact)
 
     def __call__(self, photos: Sequence[Photo]) -> list[Json]:

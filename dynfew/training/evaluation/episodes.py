@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -38,11 +38,13 @@ class Episode:
         learner = learner_of(self.table.features(self.support), self.owners, inputs)
         return fit(learner)(self.table.features(self.query))
 
-    def accuracy(self, inputs: FitInputs) -> float:
-        """Of that gallery. Its calibration cannot change the best class, and so is left out."""
+    def scores(self, inputs: FitInputs) -> np.ndarray:
+        """That gallery's [Q, C], before any calibration."""
         head = learner_of(self.table.features(self.support), self.owners, inputs).head()
-        scores = head.scores(head.describe(self.table.features(self.query)))
-        return float(np.mean(scores.argmax(1) == self.target))
+        return head.scores(head.describe(self.table.features(self.query)))[:, : self.owners[-1] + 1]
+
+    def accuracy(self, inputs: FitInputs) -> float:
+        return float(np.mean(self.scores(inputs).argmax(1) == self.target))
 
     def paper_accuracy(self, scorer: Scorer) -> float:
         """Of a head that scores each class alone, in the graph for its count."""
@@ -101,7 +103,8 @@ def accuracies(
     require_classes(examples.counts, shots, ways)
     queries *= 2 if ways == 1 else 1
     _, support, query, target = Batcher(examples, [shots], ways, queries, episodes, seed).indices(0)
-    size = max(1, _COMPARISONS // (ways * max(ways * queries, shots * min(shots, 32) // 4)))
+    most = _COMPARISONS // max(1, examples.rows.shape[1] // 2048)  # Whole maps take more memory.
+    size = max(1, most // (ways * max(ways * queries, shots * min(shots, 32) // 4)))
     starts = range(0, episodes, size)
     logits = np.concat([scorer(examples, support[at:][:size], query[at:][:size]) for at in starts])
     answer = np.where(logits[..., 0] > 0, 0, STRANGER) if ways == 1 else logits.argmax(-1)
@@ -131,10 +134,18 @@ def paper_scorer(head: "PaperHead") -> Scorer:
     from dynfew.base.runtime import tf
     from dynfew.model.graph_cache import GraphCache
 
-    graphs = GraphCache(
-        lambda support, query: head(support, query, training=False),
-        lambda n: [tf.TensorSpec([None, None, *inner, head.size]) for inner in ([n], [])],
-    )
-    return lambda examples, *rows: graphs[rows[0].shape[2]](
-        *(tf.constant(examples.rows[each]) for each in rows)
-    ).numpy()
+    def logits(table: tf.Tensor, support: tf.Tensor, query: tf.Tensor) -> tf.Tensor:
+        return head(tf.gather(table, support), tf.gather(table, query), training=False)
+
+    def inputs(count: int | None) -> list[tf.TensorSpec]:
+        rows = (tf.TensorSpec([None, None, *inner], tf.int64) for inner in ([count], []))
+        return [tf.TensorSpec([None, head.size]), *rows]
+
+    graphs, held = GraphCache(logits, inputs), list[Any]()
+
+    def score(examples: Examples, support: np.ndarray, query: np.ndarray) -> np.ndarray:
+        if not held or held[0] is not examples.rows:  # The table goes to the device only once.
+            held[:] = examples.rows, tf.identity(examples.rows)
+        return graphs[support.shape[2]](held[1], tf.constant(support), tf.constant(query)).numpy()
+
+    return score

@@ -1,48 +1,15 @@
-"""Class encoders: any number of examples to one embedding of the features' size.
+"""Hilliard, Hodas and Corley (2017): g_θ is `Relational`, and f_φ is `Mlp`."""
 
-Each takes `examples` [K, n, d] and `mask` [K, n], which is 1 for an example in use and 0 for
-padding, and returns [K, d].
-"""
-
-import abc
+import math
 
 import numpy as np
 
-from dynfew.base.layers import Dense, Module
+from dynfew.base.layers import Dense
 from dynfew.base.runtime import tf
+from dynfew.model.papers.parts import Comparator, Encoder, Shape, masked_mean
 from dynfew.settings import Architecture
 
 _CHUNK = 8
-
-
-def masked_sum(examples: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_sum(examples * mask[..., None], 1)
-
-
-def masked_mean(examples: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
-    return masked_sum(examples, mask / tf.reduce_sum(mask, 1, keepdims=True))
-
-
-class Encoder(Module, abc.ABC):
-    def __init__(self, size: int, architecture: Architecture, rng: np.random.Generator) -> None:
-        super().__init__()
-
-    @abc.abstractmethod
-    def __call__(self, examples: tf.Tensor, mask: tf.Tensor) -> tf.Tensor: ...
-
-
-class Mean(Encoder):
-    """The prototype of Snell et al."""
-
-    def __call__(self, examples: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
-        return masked_mean(examples, mask)
-
-
-class Sum(Encoder):
-    """Ke et al., Eq. 1."""
-
-    def __call__(self, examples: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
-        return masked_sum(examples, mask)
 
 
 class Relational(Encoder):
@@ -83,6 +50,22 @@ class Relational(Encoder):
         return self.out(tf.cast(pooled, examples.dtype))
 
 
+class RelationalOverMean(Relational):
+    """g_θ(cᵢ, cⱼ) also adds (cᵢ + cⱼ) / 2, and starts as only that.
+
+    Bi-attention compares a class with a query entry by entry, so the two must share a space.
+    """
+
+    _SHARE = 0.1  # With more, g_θ soon learns the training classes by heart.
+
+    def __init__(self, size: int, architecture: Architecture, rng: np.random.Generator) -> None:
+        super().__init__(size, architecture, rng)
+        self.out = Dense(architecture.hidden, size, rng, gain=0)
+
+    def __call__(self, examples: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+        return masked_mean(examples, mask) + self._SHARE * super().__call__(examples, mask)
+
+
 def _pair_weights(mask: tf.Tensor, start: tf.Tensor, stop: tf.Tensor) -> tf.Tensor:
     """Rows [start, stop) of each class's [n, n] weights, which sum to 1."""
     index = tf.range(tf.shape(mask)[1])
@@ -92,4 +75,21 @@ def _pair_weights(mask: tf.Tensor, start: tf.Tensor, stop: tf.Tensor) -> tf.Tens
     return weights * mask[:, start:stop, None] * mask[:, None]
 
 
-ENCODERS: dict[str, type[Encoder]] = {"relational": Relational, "sum": Sum, "mean": Mean}
+class Mlp(Comparator):
+    """Hilliard et al., Eq. 2: f_φ on query and class side by side, with two output units."""
+
+    def __init__(self, shape: Shape, architecture: Architecture, rng: np.random.Generator) -> None:
+        super().__init__(shape, architecture, rng)
+        size, hidden = math.prod(shape), architecture.hidden
+        self.from_query = Dense(size, hidden, rng)
+        self.from_class = Dense(size, hidden, rng, bias=False)
+        self.middle = Dense(hidden, hidden, rng, gain=2)
+        self.out = Dense(hidden, 2, rng)
+
+    def keys(self, embedding: tf.Tensor) -> tf.Tensor:
+        return self.from_class(embedding)
+
+    def __call__(self, query: tf.Tensor, keys: tf.Tensor, training: bool) -> tf.Tensor:
+        hidden = tf.nn.relu(self.from_query(query)[:, :, None] + keys[:, None])
+        no, yes = tf.unstack(self.out(tf.nn.relu(self.middle(hidden))), axis=-1)
+        return yes - no  # A softmax over two units is the sigmoid of their difference.
