@@ -35,14 +35,22 @@ class Features(_Parts):
 
     @classmethod
     def stack(cls, items: Sequence["Features"]) -> "Features":
-        """Patches are left out unless every image has them."""
-        if not all(item.has_patches for item in items):
-            items = [item.without_patches() for item in items]
-        return cls(*map(np.stack, zip(*items, strict=True)))
+        return cls._joined(np.stack, items)
 
     @classmethod
     def concatenate(cls, items: Sequence["Features"]) -> "Features":
-        return cls(*map(np.concatenate, zip(*items, strict=True)))
+        return cls._joined(np.concat, items)
+
+    @classmethod
+    def _joined(cls, join: Any, items: Sequence["Features"]) -> "Features":
+        """Patches and miniatures are left out unless every image has them."""
+        vectors, patches, miniatures = zip(*items, strict=True)
+        found = cls.of_vectors(join(vectors))
+        if all(item.has_patches for item in items):
+            found = found._replace(patches=join(patches))
+        if all(item.has_miniature for item in items):
+            found = found._replace(miniature=join(miniatures))
+        return found
 
     @property
     def has_patches(self) -> bool:

@@ -1,6 +1,6 @@
 """Galleries on the twelve sets, each under the tuning that left it out, beside the peers.
 
-usage: python -m experiments.accuracy [accuracy] [peers]
+usage: python -m experiments.accuracy [accuracy] [backbones] [peers]
 """
 
 import dataclasses
@@ -35,7 +35,9 @@ def gallery(episodes: Sequence[Episode], inputs: FitInputs) -> Answers:
 
 
 def without_patches(episodes: Sequence[Episode], inputs: FitInputs) -> Answers:
-    bare = dataclasses.replace(episodes[0].table, patches=None)
+    bare = Examples(
+        **{x: getattr(episodes[0].table, x) for x in ("labels", "starts", "counts", "rows")}
+    )
     return gallery([dataclasses.replace(episode, table=bare) for episode in episodes], inputs)
 
 
@@ -82,7 +84,7 @@ def _in_hindsight(episodes: Sequence[Episode], answers: Answers) -> float:
     margins, most = np.ptp(np.sort(shares)[:, -2:], 1), 0.0
     top, margins, scores = (rankdata(x) for x in (shares.max(1), margins, scores))
     for signal in (x + w * (scores - x) for x in (top, margins) for w in np.linspace(0, 1, 5)):
-        stream = Stream(signal, shares.argmax(1) != target, target < 0, DEFAULT_STRANGER_SHARE)
+        stream = Stream.of(signal, shares.argmax(1) != target, target < 0, DEFAULT_STRANGER_SHARE)
         for threshold in np.quantile(signal, np.linspace(0, 1, 200)):
             if (stream.error(threshold) or 0) <= DEFAULT_MAX_ERROR:
                 most = max(most, stream.automatic(threshold))
@@ -115,19 +117,25 @@ def peers() -> Json:
     return {"sets": found}
 
 
-def accuracy() -> Json:
-    found: Json = {backbone: {} for backbone in RECORDS}
-    for backbone, name in itertools.product(RECORDS, sets.ALL):
+def _figures(backbone: str, strangers: bool) -> Json:
+    found = {}
+    for name in sets.ALL:
         table, inputs = tuning.task(backbone, name)
-        protocols = _protocols(table, strangers=backbone == DEFAULT_BACKBONE)
+        protocols = _protocols(table, strangers)
         episodes = [*itertools.chain(*protocols.values())]
-        answers = {
-            "vectors": without_patches(episodes, inputs),
-            "patches": gallery(episodes, inputs),
-        }
-        found[backbone][name] = _by_protocol(protocols, answers)
-    return {"backbones": found}
+        answers = {"patches": gallery(episodes, inputs)}
+        answers |= {} if strangers else {"vectors": without_patches(episodes, inputs)}
+        found[name] = _by_protocol(protocols, answers)
+    return found
+
+
+def accuracy() -> Json:
+    return {"sets": _figures(DEFAULT_BACKBONE, strangers=True)}
+
+
+def backbones() -> Json:
+    return {"backbones": {backbone: _figures(backbone, strangers=False) for backbone in RECORDS}}
 
 
 if __name__ == "__main__":
-    common.main({"accuracy": accuracy, "peers": peers})
+    common.main({f.__name__: f for f in (accuracy, backbones, peers)})

@@ -19,7 +19,7 @@ from dynfew.gallery.features import COPIES, MOVED
 from dynfew.gallery.inspection_audit import is_on
 from dynfew.images import reading
 from dynfew.images.moving import moved
-from dynfew.model.calibration.verdict import SURE
+from dynfew.model.classifier import SURE
 from dynfew.model.fitting import fit
 from dynfew.model.inspection.classifier import Inspection
 from dynfew.model.inspection.learner import Copies, InspectionLearner, KnownDefects

@@ -11,7 +11,6 @@ import numpy as np
 from dynfew.base.arrays import unit
 from dynfew.base.storage import Json
 from dynfew.model.fitting import fit, learner_of
-from dynfew.model.opening import open_model
 from dynfew.settings import DEFAULT_BACKBONE
 from dynfew.training.evaluation.episodes import Episode
 from experiments import common, sets, tuning
@@ -20,7 +19,7 @@ from experiments import common, sets, tuning
 _GRID = [*itertools.product([0, *np.geomspace(0.3, 3000, 13)], (1, 3, 5.5, 10, 20, 40))]
 
 
-def _names_of(episode: Episode, vectors: np.ndarray) -> np.ndarray:
+def names_of(episode: Episode, vectors: np.ndarray) -> np.ndarray:
     return vectors[episode.table.owners()[episode.support[np.unique(episode.owners, True)[1]]]]
 
 
@@ -29,7 +28,7 @@ def _tip_adapter(episode: Episode, vectors: np.ndarray, alpha: float, beta: floa
     support, query = (unit(episode.table.rows[rows]) for rows in (episode.support, episode.query))
     labels = np.eye(episode.owners[-1] + 1)[episode.owners]
     cache = np.exp(-beta * (1 - query @ support.T)) @ (labels / labels.sum(0))
-    logits = 100 * query @ _names_of(episode, vectors).T + alpha * cache
+    logits = 100 * query @ names_of(episode, vectors).T + alpha * cache
     return float(np.mean(logits.argmax(1) == episode.target))
 
 
@@ -39,7 +38,7 @@ def _figures(name: str, vectors: np.ndarray, most: int) -> Json:
     best = max(_GRID, key=lambda x: sum(_tip_adapter(e, vectors, *x) for e in choosing))
     found = []
     for episode in sets.members_only(table, most):
-        named = dataclasses.replace(inputs, names=_names_of(episode, vectors))
+        named = dataclasses.replace(inputs, names=names_of(episode, vectors))
         alone = fit(learner_of(None, np.zeros(0, int), named))(table.features(episode.query))
         found.append(
             {
@@ -53,13 +52,10 @@ def _figures(name: str, vectors: np.ndarray, most: int) -> Json:
 
 
 def names() -> Json:
-    labels = {name: [*sets.images(name)] for name in sets.ALL}
-    vectors = open_model(None, DEFAULT_BACKBONE).text_vectors([*itertools.chain(*labels.values())])
-    by_set = np.split(vectors, np.cumsum([len(each) for each in labels.values()])[:-1])
     return {
         "sets": {
-            name: {most: _figures(name, each, most) for most in (1, 10)}
-            for name, each in zip(labels, by_set, strict=True)
+            name: {most: _figures(name, sets.name_vectors(name), most) for most in (1, 10)}
+            for name in sets.ALL
         }
     }
 

@@ -16,9 +16,13 @@ from dynfew.backbones.weights.registry import load_backbone
 from dynfew.base.arrays import ranks
 from dynfew.base.progress import progress
 from dynfew.base.runtime import tf
+from dynfew.base.storage import Arrays
 from dynfew.base.streams import chunks
 from dynfew.features import Features
 from dynfew.images import reading
+from dynfew.images.miniature import miniature
+from dynfew.model.opening import open_model
+from dynfew.settings import DEFAULT_BACKBONE
 from dynfew.sources.folders import ImageSet, read_classes
 from dynfew.training.evaluation.episodes import Episode, unequal_episodes
 from dynfew.training.examples import Examples
@@ -57,23 +61,41 @@ def images(name: str) -> ImageSet:
     return {classes[index][0]: classes[index][1][:each] for index in picks}
 
 
+@dataclasses.dataclass(frozen=True)
+class Table(Examples):
+    """With all that a gallery sees of its images."""
+
+    miniatures: np.ndarray | None = None
+
+    def select(self, classes: np.ndarray) -> "Table":
+        return dataclasses.replace(self, **vars(super().select(classes)))
+
+    def features(self, rows: np.ndarray | slice) -> Features:
+        found = super().features(rows)
+        return found if self.miniatures is None else found._replace(miniature=self.miniatures[rows])
+
+
 @functools.cache
-def raw(backbone: str, name: str) -> Examples:
+def raw(backbone: str, name: str) -> Table:
     """With `patches` [N, 49, C] as float16. They are kept under --runs."""
-    classes, path = images(name), _path(backbone, name)
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        np.savez(path, **embed(backbone, classes)._asdict())
-    with np.load(path) as found:
-        counts = [*map(len, classes.values())]
-        return Examples.stacked([*classes], counts, found["vector"], found["patches"])
+    classes = images(name)
+    found = _kept(backbone, name, lambda: embed(backbone, classes)._asdict())
+    small = _kept("miniatures", name, lambda: {"all": miniature(load_pixels(classes, 224).rows)})
+    counts = np.array([*map(len, classes.values())])
+    tables = found["vector"], found["patches"], small["all"]
+    return Table([*classes], np.cumsum(counts) - counts, counts, *tables)
+
+
+def name_vectors(name: str) -> np.ndarray:
+    """[C, d], of the set's folder names as they are."""
+    model = open_model(None, DEFAULT_BACKBONE)
+    return _kept("names", name, lambda: {"all": model.text_vectors([*images(name)])})["all"]
 
 
 def cropped(backbone: str, name: str) -> tuple[np.ndarray, Features]:
     """The rows of each class's first two images, and those images less 4% of width and height."""
-    table, path = raw(backbone, name), _path(backbone, f"{name}-cropped")
-    rows = np.flatnonzero(ranks(table.owners()) < 2)
-    if not path.exists():
+
+    def make() -> Arrays:
         files = [file for paths in images(name).values() for file in paths[:2]]
         with tempfile.TemporaryDirectory() as folder:
             crops = [Path(folder, f"{index}.png") for index in range(len(files))]
@@ -81,13 +103,18 @@ def cropped(backbone: str, name: str) -> tuple[np.ndarray, Features]:
                 image = reading.decode(reading.encoded(file))
                 box = np.multiply(image.size * 2, [0.02, 0.02, 0.98, 0.98]).tolist()
                 image.resize(image.size, box=box).save(crop)
-            np.savez(path, **embed(backbone, {"cropped": [*crops]})._asdict())
+            return embed(backbone, {"cropped": [*crops]})._asdict()
+
+    rows = np.flatnonzero(ranks(raw(backbone, name).owners()) < 2)
+    return rows, Features(**_kept(backbone, f"{name}-cropped", make))
+
+
+def _kept(folder: str, name: str, make: Callable[[], Arrays]) -> Arrays:
+    if not (path := Path(common.RUNS.value, "features", folder, f"{name}.npz")).exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        np.savez(path, allow_pickle=False, **make())
     with np.load(path) as found:
-        return rows, Features(**found)
-
-
-def _path(backbone: str, name: str) -> Path:
-    return Path(common.RUNS.value, "features", backbone, f"{name}.npz")
+        return dict(found)
 
 
 def embed(given: str | Backbone, classes: ImageSet) -> Features:
@@ -119,7 +146,7 @@ def _runner(given: str | Backbone) -> tuple[BackboneSpec, Callable[[np.ndarray],
 def projected(features: Features, centre: np.ndarray, projection: np.ndarray) -> Features:
     """As a gallery would store them."""
     patches = (features.patches.reshape(-1, len(centre)) - centre) @ projection
-    return Features(features.vector, patches.reshape(*features.patches.shape[:2], -1)).compact()
+    return features._replace(patches=patches.reshape(*features.patches.shape[:2], -1)).compact()
 
 
 def episodes(
@@ -142,6 +169,15 @@ def members_only(table: Examples, most: int) -> list[Episode]:
 def with_strangers(table: Examples, most: int) -> list[Episode]:
     """The benchmark's episodes in which a third of the classes are left out, and give strangers."""
     return episodes(table, 14, most, 40, seed=2, strangers=60)
+
+
+def plentiful(table: Examples, count: int) -> list[Episode]:
+    """Like `with_strangers`, but with 24 examples a class, or as many as leave 6 queries."""
+    shots = min(24, table.counts.max() - 6)
+    usable = table.select(np.flatnonzero(table.counts >= shots + 6))
+    return [
+        *unequal_episodes(usable, min(14, len(usable.counts) * 2 // 3), [shots], 6, count, 3, 60)
+    ]
 
 
 def lopsided(episode: Episode) -> Episode:

@@ -1,9 +1,11 @@
 """Whether the accept rate holds on fresh photos, at any count, and what else is accepted.
 
-usage: python -m experiments.trust
+usage: python -m experiments.trust [trust] [known]
 """
 
 import dataclasses
+import functools
+import itertools
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,13 +15,19 @@ from PIL import Image
 
 from dynfew.base.storage import Json
 from dynfew.features import Features
-from dynfew.model.calibration.verdict import SURE
-from dynfew.model.exclusions import blank_images
+from dynfew.model.classes.background import Background
+from dynfew.model.classes.learner import ClassLearner
+from dynfew.model.classes.names import Line
+from dynfew.model.classifier import SURE, best_class
+from dynfew.model.exclusions import EXCLUDED, blank_images
 from dynfew.model.fitting import fit, learner_of
+from dynfew.model.learner import FitInputs
 from dynfew.settings import DEFAULT_BACKBONE
 from dynfew.training.evaluation.episodes import Episode
 from dynfew.training.examples import Examples
 from experiments import common, sets, similarities, tuning
+from experiments.measures import auroc
+from experiments.names import names_of
 
 _WAYS, _EACH, _STRANGERS = (3, 6, 14), 5, 30
 COUNTS = {"1": (1, 1), "2 to 3": (2, 3), "4 or more": (4, 10)}
@@ -60,14 +68,73 @@ def _unrelated(name: str) -> Features:
     )
 
 
+@functools.cache
+def _blanks() -> tuple[Features, Features]:
+    return _embedded(blank_images()), _embedded(_fresh_blanks())
+
+
+def _task(name: str) -> tuple[Examples, FitInputs, list[Features]]:
+    """With unrelated photos, and fresh blanks."""
+    (table, inputs), (blanks, fresh) = tuning.task(DEFAULT_BACKBONE, name, False), _blanks()
+    projection = similarities.projection(DEFAULT_BACKBONE, name)
+    outsiders = [sets.projected(each, *projection) for each in (_unrelated(name), fresh)]
+    return table, dataclasses.replace(inputs, blanks=blanks.vector), outsiders
+
+
+def _ablated(episode: Episode, inputs: FitInputs, outsiders: list[Features]) -> Json:
+    """For each part left out: strangers' AUROC, and the outsiders accepted with 95% of members."""
+    learner = ClassLearner(episode.table.features(episode.support), episode.owners, inputs)
+    head, images = (
+        learner.head(),
+        Features.concatenate([episode.table.features(episode.query), *outsiders]),
+    )
+    queries, is_blank = head.describe(images), learner.exclusions(images.vector)
+    no_names = head.names._replace(membership=Line(*0 * np.array(head.names.membership)))
+    heads = {
+        "Nothing": head,
+        "The ridge's score": head._replace(
+            ridge=head.ridge._replace(weights=0 * head.ridge.weights)
+        ),
+        "Hilliard's logit": head._replace(network=head.network.rescaled(0, 0)),
+        "The names": head._replace(names=no_names),
+        "The background": head._replace(background=Background.none()),
+        "The blanks": head,
+    }
+    best, found = best_class(head.scores(queries)), {}
+    for part, each in heads.items():
+        values = np.where(
+            is_blank & (part != "The blanks"), EXCLUDED, each.membership(queries, best)
+        )
+        own, *others = np.split(values, np.cumsum([len(episode.query), len(outsiders[0].vector)]))
+        members, strangers = own[episode.target >= 0], own[episode.target < 0]
+        least = max(np.quantile(members, 0.05), EXCLUDED / 2)
+        found[part] = [auroc(members, strangers), *(np.mean(x >= least) for x in others)]
+    return found
+
+
+def known() -> Json:
+    """Each part of a membership is left out in turn, in galleries whose names count."""
+    found: Json = {}
+    for name in sets.ALL:
+        (table, inputs, outsiders), vectors = _task(name), sets.name_vectors(name)
+        episodes = [
+            episode
+            for ways, most in itertools.product(_WAYS, (1, 10))
+            for episode in sets.episodes(table, ways, most, 3, ways + most, _STRANGERS)
+        ]
+        rows = [
+            _ablated(x, dataclasses.replace(inputs, names=names_of(x, vectors)), outsiders)
+            for x in episodes
+        ]
+        for part in rows[0]:
+            found.setdefault(part, {})[name] = np.mean([row[part] for row in rows], 0).tolist()
+    return {"parts": found}
+
+
 def trust() -> Json:
-    blanks, fresh = _embedded(blank_images()), _embedded(_fresh_blanks())
     rows = []
     for name in sets.ALL:
-        table, inputs = tuning.task(DEFAULT_BACKBONE, name)
-        inputs = dataclasses.replace(inputs, blanks=blanks.vector)
-        projection = similarities.projection(DEFAULT_BACKBONE, name)
-        outsiders = [sets.projected(each, *projection) for each in (_unrelated(name), fresh)]
+        table, inputs, outsiders = _task(name)
         for kind, episode in _galleries(table):
             learner = learner_of(table.features(episode.support), episode.owners, inputs)
             classifier, member = fit(learner), episode.target >= 0
@@ -108,4 +175,4 @@ def _figures(galleries: list[tuple[np.ndarray, ...]]) -> Json:
 
 
 if __name__ == "__main__":
-    common.main({"trust": trust})
+    common.main({"trust": trust, "known": known})

@@ -23,9 +23,8 @@ from dynfew.base.arrays import unit
 from dynfew.base.storage import Json
 from dynfew.features import Features
 from dynfew.model.bi_attention import Attention
-from dynfew.model.calibration.folds import member_folds
 from dynfew.model.calibration.prior import COUNT_TRAITS, Priors, traits
-from dynfew.model.calibration.trials import best_temperature
+from dynfew.model.calibration.scaling import best_temperature
 from dynfew.model.classes.background import Background
 from dynfew.model.classes.learner import ClassLearner
 from dynfew.model.learner import FitInputs
@@ -35,7 +34,6 @@ from dynfew.model.similarity import Similarity
 from dynfew.model.tuning import GENERAL, TUNED, Tuning
 from dynfew.model.whitening import Whitening
 from dynfew.settings import DEFAULT_BACKBONE
-from dynfew.training.examples import Examples
 from experiments import common, networks, sets, similarities
 
 SHIP = flags.DEFINE_bool("ship", False, "Also write the package's files.")
@@ -74,8 +72,11 @@ def _kept(kind: type[T], make: Callable[[], T], *name: object) -> T:
 
 def _known(
     backbone: str, name: str, share: float, focus: float, used: Networks
-) -> tuple[Examples, FitInputs]:
-    """A set whose matches are looked up by each image's one "patch", which is its row number."""
+) -> tuple[sets.Table, FitInputs]:
+    """A set whose matches are looked up by each image's one "patch", which is its row number.
+
+    It has no miniatures, since the tuning is also for callers that have none.
+    """
     table, matches = sets.raw(backbone, name), similarities.of_set(backbone, name, focus)[..., 1]
 
     class Known(Attention):
@@ -88,7 +89,9 @@ def _known(
     rows = np.arange(len(table.rows)).reshape(-1, 1, 1) if share else None
     similarity = Similarity(Whitening.none(), Known(None, None, np.float32(share)))
     priors = Priors(*np.zeros((2, 4, COUNT_TRAITS)))
-    return dataclasses.replace(table, patches=rows), FitInputs(Verifier(similarity, *used), priors)
+    return dataclasses.replace(table, patches=rows, miniatures=None), FitInputs(
+        Verifier(similarity, *used), priors
+    )
 
 
 @functools.cache
@@ -156,14 +159,13 @@ def _galleries(backbone: str, name: str, share: float, focus: float) -> list[_Ga
             learner = ClassLearner(table.features(episode.support), episode.owners, inputs)
             head, counts = learner.head(), learner.counts
             scores = head.scores(queries := head.describe(table.features(episode.query)))
-            folds = itertools.islice(member_folds(learner.owners, learner.groups), 4)
-            tried = [held.membership().mean() for held in learner.held_out(folds)]
+            tried = learner.members(max(4, len(learner.owners) * 2 // 5)).best
             found.append(
                 _Gallery(
                     traits(counts, learner.distances),
                     head.membership(queries, scores.argmax(1)),
                     best_temperature(scores, episode.target),
-                    float(np.mean(tried or np.nan)),
+                    float(tried.mean()) if len(tried) else np.nan,
                 )
             )
     return found
@@ -226,14 +228,22 @@ def general() -> Tuning:
     return _kept(Tuning, make, "tuning", GENERAL)
 
 
-def task(backbone: str, name: str) -> tuple[Examples, FitInputs]:
-    """A set's features, and an untrained gallery's inputs, as if the set had never been seen."""
+def task(backbone: str, name: str, looked_up: bool = True) -> tuple[sets.Table, FitInputs]:
+    """A set's features, and an untrained gallery's inputs, as if the set had never been seen.
+
+    Matches that are `looked_up` are the same and cost nothing, but serve only the set's own images.
+    """
     table, found = sets.raw(backbone, name), tuned(backbone, name)
-    features = sets.projected(table.features(slice(None)), *similarities.projection(backbone, name))
-    inputs = FitInputs(
-        found.verifier((PATCH_SIDE**2, PATCH_WIDTH)), found.priors, background=found.background
-    )
-    return dataclasses.replace(table, patches=features.patches), inputs
+    if looked_up:
+        used = Networks(found.by_vectors, found.by_patches)
+        known, inputs = _known(backbone, name, float(found.share), float(found.focus), used)
+        patches, verifier = known.patches, inputs.verifier
+    else:
+        projection = similarities.projection(backbone, name)
+        patches = sets.projected(table.features(slice(None)), *projection).patches
+        verifier = found.verifier((PATCH_SIDE**2, PATCH_WIDTH))
+    inputs = FitInputs(verifier, found.priors, background=found.background)
+    return dataclasses.replace(table, patches=patches), inputs
 
 
 def tuning() -> Json:

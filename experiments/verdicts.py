@@ -5,85 +5,107 @@ usage: python -m experiments.verdicts [verdicts] [counter_examples] [lopsided]
 
 import dataclasses
 import itertools
+from collections.abc import Callable
 
 import numpy as np
 
 from dynfew.base.storage import Json
 from dynfew.model.calibration.budget import Stream
-from dynfew.model.calibration.verdict import SURE
-from dynfew.model.classifier import Answers
+from dynfew.model.classifier import SURE, Answers
 from dynfew.model.fitting import fit, learner_of
 from dynfew.model.learner import FitInputs
 from dynfew.settings import DEFAULT_BACKBONE, DEFAULT_STRANGER_SHARE, Targets
-from dynfew.training.evaluation.episodes import Episode
+from dynfew.training.evaluation.episodes import Episode, unequal_episodes
 from dynfew.training.examples import Examples
 from experiments import common, sets, tuning
-from experiments.measures import auroc
 
 BUDGETS = 0.05, 0.02
-_EPISODES, _KINDS, _OF_A_KIND, _PAIRS = 20, 3, 3, 60
+_EPISODES, _SHOTS, _OF_A_KIND, _PAIRS = 12, 6, 3, 60
 
 
-def sure_and_wrong(episodes: list[Episode], answers: list[Answers]) -> list[float]:
+def sure_and_wrong(episode: Episode, answers: Answers) -> list[float]:
     """The shares of a stream with the usual strangers that are sure, and both sure and wrong."""
-    target = np.concat([episode.target for episode in episodes])
-    said = np.concat([each.probabilities.argmax(1) for each in answers])
-    is_sure = np.concat([each.verdict == SURE for each in answers])
-    stream = Stream(is_sure, said != target, target < 0, DEFAULT_STRANGER_SHARE)
+    is_wrong = answers.probabilities.argmax(1) != episode.target
+    stream = Stream.of(
+        answers.verdict == SURE, is_wrong, episode.target < 0, DEFAULT_STRANGER_SHARE
+    )
     return [stream.automatic(1), stream.automatic(1) * (stream.error(1) or 0)]
 
 
 def verdicts() -> Json:
+    """Each has the mean of `sure_and_wrong`, and the share of galleries at twice the budget."""
     found: Json = {}
-    for name, most in itertools.product(sets.ALL, (1, 3, 10)):
-        table, inputs = tuning.task(DEFAULT_BACKBONE, name)
-        episodes, answers = sets.with_strangers(table, most), []
-        for episode in episodes:
+    for name, most in itertools.product(sets.ALL, (1, 3, 10, 24)):
+        (table, inputs), galleries = tuning.task(DEFAULT_BACKBONE, name), []
+        for episode in sets.plentiful(table, 8) if most == 24 else sets.with_strangers(table, most):
             learner = learner_of(table.features(episode.support), episode.owners, inputs)
-            queries = table.features(episode.query)
-            answers.append([fit(learner, targets=Targets(max_error=e))(queries) for e in BUDGETS])
+            fits = (fit(learner, targets=Targets(max_error=budget)) for budget in BUDGETS)
+            galleries.append(
+                [sure_and_wrong(episode, x(table.features(episode.query))) for x in fits]
+            )
         found.setdefault(name, {})[most] = {
-            budget: sure_and_wrong(episodes, [*some])
-            for budget, some in zip(BUDGETS, zip(*answers, strict=True), strict=True)
+            budget: [sure.mean(), wrong.mean(), np.mean(wrong > 2 * budget * sure)]
+            for budget, (sure, wrong) in zip(
+                BUDGETS, np.array(galleries).transpose(1, 2, 0), strict=True
+            )
         }
     return {"sets": found}
 
 
-def _with_counters(episode: Episode, inputs: FitInputs, rng: np.random.Generator) -> np.ndarray:
-    """Without and with them: accuracy, members accepted, AUROC against their kinds and others."""
-    table, owners = episode.table, episode.table.owners()
-    outside = np.setdiff1d(np.flatnonzero(table.counts >= 12), owners[episode.support])
-    kinds = rng.permutation(outside)[: min(_KINDS, len(outside) // 2)]
+def _with_counters(episode: Episode, inputs: FitInputs, rng: np.random.Generator) -> Json:
+    """The shares of one kind of stranger and of members that are sure, and that are known.
+
+    It is that one of six kinds which the gallery is most often sure of.
+    """
+    table, classes = episode.table, episode.owners[-1] + 1
+    enrolled = np.searchsorted(table.starts, episode.support, "right") - 1
+    kinds = rng.permutation(np.setdiff1d(np.arange(len(table.counts)), enrolled))[:6]
     rows = [table.starts[kind] + rng.permutation(table.counts[kind]) for kind in kinds]
-    counters = np.concat([each[:_OF_A_KIND] for each in rows])
-    is_member, is_other = episode.target >= 0, ~np.isin(owners[episode.query], kinds)
-    asked = dataclasses.replace(
-        episode, query=np.concat([episode.query, *(each[_OF_A_KIND:] for each in rows)])
-    )
-    found = []
-    for given in (None, table.features(counters)):
-        answers = asked.answers(dataclasses.replace(inputs, counter_examples=given))
-        count, best = len(is_member), answers.probabilities.argmax(1)
-        known, alike = np.split(answers.known_probability, [count])
-        found.append(
-            [
-                np.mean(best[:count] == episode.target, where=is_member),
-                answers.known[:count][is_member].mean(),
-                auroc(known[is_member], alike),
-                auroc(known[is_member], known[~is_member & is_other]),
-            ]
+
+    def figures(
+        counters: np.ndarray, as_a_class: bool = False
+    ) -> Callable[[np.ndarray], list[float]]:
+        own, added = episode.support, [classes] * len(counters) * as_a_class
+        given = table.features(counters) if len(counters) and not as_a_class else None
+        learner = learner_of(
+            table.features(np.concat([own, counters]) if as_a_class else own),
+            np.array([*episode.owners, *added]),
+            dataclasses.replace(inputs, counter_examples=given),
         )
-    return np.array(found)
+        classifier = fit(learner)
+
+        def shares(query: np.ndarray) -> list[float]:
+            answers = classifier(table.features(query))
+            is_ours = answers.probabilities.argmax(1) < classes
+            return [np.mean(is_ours & x) for x in (answers.verdict == SURE, answers.known)]
+
+        return shares
+
+    alone = figures(np.zeros(0, int))
+    rows.sort(key=lambda each: -alone(each[_OF_A_KIND:])[0])
+    ways = {
+        "None enrolled": alone,
+        "As counter-examples": figures(rows[0][:_OF_A_KIND]),
+        "With two other kinds too": figures(np.concat([x[:_OF_A_KIND] for x in rows[:3]])),
+        "As a class": figures(rows[0][:_OF_A_KIND], as_a_class=True),
+    }
+    return {name: [*x(rows[0][_OF_A_KIND:]), *x(episode.query)] for name, x in ways.items()}
 
 
 def counter_examples() -> Json:
-    found: Json = {}
-    for name, most in itertools.product(sets.HARD, (1, 10)):
+    found = []
+    for name in sets.HARD:
         (table, inputs), rng = tuning.task(DEFAULT_BACKBONE, name), np.random.default_rng(0)
-        episodes = sets.with_strangers(table, most)[:_EPISODES]
-        figures = np.mean([_with_counters(episode, inputs, rng) for episode in episodes], 0)
-        found.setdefault(str(most), {})[name] = figures.tolist()
-    return {"examples": found}
+        table = table.select(np.flatnonzero(table.counts >= 16))
+        ways = min(6, len(table.counts) * 2 // 3)
+        episodes = unequal_episodes(table, ways, [_SHOTS], 10, _EPISODES, seed=4)
+        found += [_with_counters(episode, inputs, rng) for episode in episodes]
+    groups = {"all": found, "look_alikes": [x for x in found if x["None enrolled"][0] > 0.4]}
+    return {
+        title: {"galleries": len(some)}
+        | {"ways": {way: np.mean([x[way] for x in some], 0).tolist() for way in some[0]}}
+        for title, some in groups.items()
+    }
 
 
 def _recalls(table: Examples, inputs: FitInputs, count: int) -> list[float]:

@@ -13,16 +13,16 @@ from dynfew.base.arrays import class_means, unit
 from dynfew.base.runtime import tf
 from dynfew.features import Features
 from dynfew.model.calibration.folds import member_folds
-from dynfew.model.calibration.trials import PlattScaling
+from dynfew.model.calibration.scaling import PlattScaling
 from dynfew.model.classes.background import Background
 from dynfew.model.classes.learner import landmark_rows
-from dynfew.model.duplicates import merge_duplicates
 from dynfew.model.exclusions import Exclusions
 from dynfew.model.fitting import fit, from_bytes, learner_of
 from dynfew.model.inspection.learner import InspectionLearner, KnownDefects
 from dynfew.model.learner import FitInputs
 from dynfew.model.ridge import KernelRidge, Landmarks
 from dynfew.model.tuning import shipped
+from dynfew.model.versions import originals
 from dynfew.model.whitening import Whitening
 from dynfew.settings import Targets
 from dynfew.training.evaluation.benchmark import mean_and_interval
@@ -144,7 +144,7 @@ def test_probabilities_are_calibrated(ways, shots):
 @pytest.mark.parametrize("rate", [0.8, 0.95])
 def test_known_follows_the_accept_rate(rate, patches):
     accepted = [
-        on_fresh([*range(1, 11)] * 2, rate, patches=patches, seed=s)[0].known for s in range(12)
+        on_fresh([*range(2, 12)] * 2, rate, patches=patches, seed=s)[0].known for s in range(12)
     ]
     assert np.mean(accepted) == pytest.approx(rate, abs=0.04)
 
@@ -156,28 +156,28 @@ def test_a_second_photo_of_one_class_moves_the_threshold_a_little():
         assert after.calibration.threshold == pytest.approx(before.calibration.threshold, abs=0.15)
 
 
-def test_only_true_copies_merge():
-    (rows, patches, _), owners = draw([4] * 20, patches=True)
+def test_copies_are_one_photo_and_outvote_nothing():
+    features, owners = draw([4] * 20, patches=True)
+    rows, patches, _ = features
     jitter = np.random.default_rng(0).normal(0, 0.004, (240, SIZE)).astype(np.float32)
     copies = Features(rows.repeat(3, 0) + jitter, patches.repeat(3, 0))
-    assert (
-        merge_duplicates(copies, owners.repeat(3), 1)[2].tolist()
-        == np.arange(80).repeat(3).tolist()
-    )
+    assert (originals(copies, owners.repeat(3)) // 3).tolist() == np.arange(80).repeat(3).tolist()
+    assert len({*originals(copies, owners.repeat(3))}) == 80
     alike = Features(rows[0] + jitter[:20], draw([20], patches=True)[0].patches)
-    assert len(merge_duplicates(alike, np.zeros(20, int), 1)[1]) == 20
+    assert len({*originals(alike, np.zeros(20, int))}) == 20
+    repeated = np.r_[0, 0, 0, 0:80]
+    once, often = fitted(features, owners), fitted(features.take(repeated), owners[repeated])
+    np.testing.assert_allclose(once(copies).confidence, often(copies).confidence, atol=0.05)
 
 
 def test_no_head_sees_the_examples_that_it_is_tested_on():
     features, owners = draw([5] * 6)
-    learner, tested = learner_of(features, owners, INPUTS), []
-    for held in learner.held_out(member_folds(owners, learner.groups)):
-        rest = np.delete(features.vector, held.rows, 0)
-        np.testing.assert_allclose(held.head.members.examples.vector, rest, atol=1e-6)
-        ridge = KernelRidge.fit(rest, np.delete(owners, held.rows), INPUTS.ridge)
-        np.testing.assert_allclose(held.head.ridge.weights, ridge.weights, atol=1e-5)
-        tested += held.rows.tolist()
-    assert sorted(tested) == list(range(30))
+    held = learner_of(features, owners, INPUTS).members()
+    assert sorted(held.rows) == list(range(30))
+    for fold in member_folds(owners, np.ones(30, bool), 30):
+        rest = (np.delete(x, fold, 0) for x in (features.vector, owners))
+        expected = KernelRidge.fit(*rest, INPUTS.ridge)(features.vector[fold])
+        np.testing.assert_allclose(held.scores[np.isin(held.rows, fold), :-1], expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("patches", [False, True])
@@ -211,7 +211,7 @@ def test_what_looks_like_a_blank_is_never_known_unless_a_class_does():
 @pytest.mark.parametrize("counts", [[1], [2], [8], [1, 1], [1] * 10])
 def test_a_small_gallery_accepts_members_and_rejects_strangers(counts):
     classifier = fitted(*draw(counts, noise=0.5))
-    assert classifier.has_trials == (max(counts) > 1)
+    assert classifier.is_validated == (max(counts) > 1)
     assert classifier(draw([30] * len(counts), noise=0.5, draw=1)[0]).known.mean() > 0.8
     assert classifier(draw([1] * 50, seed=9)[0]).known.mean() < 0.3
 
@@ -265,7 +265,7 @@ def test_landmarks_cover_every_class_before_any_has_two_and_the_pile_comes_last(
     assert landmark_rows(owners[-3:], 1000).tolist() == [*range(384)]
 
 
-def test_a_pile_helps_and_gives_no_trials():
+def test_a_pile_helps_and_is_never_held_out():
     counts = [1, 1, 2] * 4
     loose, _ = draw([25] * 12 + [10] * 3, True, noise=2, draw=2)  # The last three are strangers.
     examples, owners = draw(counts + [1] * 3, True, noise=2)

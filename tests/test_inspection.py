@@ -13,7 +13,7 @@ from dynfew.sources.inspection import parts_in
 from dynfew.sources.masks import marked
 from tests.helpers import picture, write_classes
 
-SPOT = 50, 14, 66, 30
+SPOT = 42, 6, 74, 38
 
 
 def part(kind, variant, flaw=None):
@@ -303,7 +303,7 @@ def test_a_counter_example_or_a_defect_is_refused_however_good_it_looks(line, ro
 def test_a_defects_box_counts_at_once_stays_and_goes_with_its_role(line, tmp_path):
     part(0, 30, "black").save(tmp_path / "a.png")
     line.enroll(defects=tmp_path / "a.png", label="hole")
-    (tmp_path / "t.csv").write_text("path,label,x1,y1,x2,y2\na.png,hole,50,14,66,30")
+    (tmp_path / "t.csv").write_text("path,label,x1,y1,x2,y2\na.png,hole,42,6,74,38")
     before = line.summary().state
     line.enroll(defects=tmp_path / "t.csv", fit=False)
     line.enroll(defects=tmp_path / "a.png", label="hole", fit=False)

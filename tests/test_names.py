@@ -10,8 +10,8 @@ import dynfew
 from dynfew import DynfewError, Gallery
 from dynfew.backbones.weights import catalogue
 from dynfew.base.arrays import class_means, unit
-from dynfew.model.calibration.verdict import SURE
 from dynfew.model.classes.names import caption
+from dynfew.model.classifier import SURE
 from dynfew.model.fitting import fit, learner_of
 from dynfew.model.model import Model
 from tests.conftest import CLASSES

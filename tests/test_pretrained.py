@@ -31,8 +31,8 @@ from dynfew.base.arrays import unit
 from dynfew.base.disk import cache_dir
 from dynfew.features import Features
 from dynfew.gallery.prediction import Predictor
-from dynfew.model.duplicates import merge_duplicates
 from dynfew.model.opening import open_model
+from dynfew.model.versions import originals
 from dynfew.serving.jobs.scoring import Portable, Scoring
 from dynfew.sources.folders import read_classes
 from experiments.measures import auroc
@@ -210,9 +210,9 @@ def test_copies_of_a_photo_merge_and_distinct_good_parts_do_not(real_data):
     first = Image.open(parts[0])
     copies = [encode(first, "JPEG", quality=85), encode(first.resize((400, 400)))]
     embedded = Embedder(load_backbone("siglip2_base"))([*parts, *copies], cached=True)
-    found = merge_duplicates(Features.stack([e.features for e in embedded]), np.zeros(8, int), 0.3)
+    found = originals(Features.stack([e.features for e in embedded]), np.zeros(8, int))
     # The second file is the first cookie again, unmoved, and the others are other cookies.
-    assert found[2].tolist() == [0, 0, 1, 2, 3, 4, 0, 0]
+    assert (found == found[0]).tolist() == [1, 1, 0, 0, 0, 0, 1, 1] and len({*found}) == 5
 
 
 def test_a_vit_gallery_exports_to_litert_in_8_bits(tmp_path, photos):

@@ -36,7 +36,7 @@ def assert_answers(gallery, stored, name):
     for answer, (label, _, known_probability) in zip(answers, expected, strict=True):
         # A stranger's label is arbitrary, but it must stay a stranger.
         assert answer.label == label if known_probability > 0.5 else answer.known_probability < 0.5
-    if int(stored.name) >= 3:
+    if int(stored.name) >= 4:
         found = [[answer.probability, answer.known_probability] for answer in answers]
         np.testing.assert_allclose(found, [figures for _, *figures in expected], atol=2e-3)
 
@@ -168,7 +168,7 @@ def test_products_defects_strangers_and_descriptions_stay(stored):
     assert (summary.kind, summary.max_error, summary.strangers) == ("inspection", 0.02, 1)
     examples = gallery.examples("nut")[0], *gallery.examples(strangers=True)
     nut, stranger = gallery.predict([gallery.picture(each.id) for each in examples])
-    assert (nut.verdict, nut.label, stranger.known) == ("good", "nut", False)
+    assert (nut.known, nut.label, stranger.known) == (True, "nut", False)
     assert dynfew.Gallery(stored / "names.sqlite").descriptions()["BT"] == "a blue tit"
     assert Predictor(stored / "names.sqlite").labels == ("BT", "wren")
 

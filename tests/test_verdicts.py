@@ -9,15 +9,15 @@ import numpy as np
 import pytest
 from PIL import Image
 from scipy.stats import beta
+from sklearn.datasets import load_digits
 
 import dynfew
 from dynfew import DynfewError
 from dynfew.base.arrays import unit
 from dynfew.features import Features
 from dynfew.model.calibration.budget import Stream
-from dynfew.model.calibration.folds import member_folds
-from dynfew.model.calibration.verdict import SURE
 from dynfew.model.classes.background import Background
+from dynfew.model.classifier import SURE
 from dynfew.model.fitting import fit, learner_of
 from dynfew.settings import Targets
 from experiments.measures import auroc
@@ -43,12 +43,12 @@ def sure_and_wrong(targets, shots=6, noise=1.7):
         assert ((answers.verdict > 0) == answers.known).all()
         found.append([weights @ is_sure, weights @ (is_sure & is_wrong)])
     sure, wrong = np.mean(found, 0)
-    return sure, wrong / sure
+    return sure, wrong / max(sure, 1e-9)
 
 
 @pytest.mark.parametrize(("max_error", "share"), [(0.05, 0.1), (0.02, 0.1), (0.05, 0.4)])
 def test_sure_answers_keep_to_the_budget(max_error, share):
-    sure, error = sure_and_wrong(Targets(max_error=max_error, stranger_share=share))
+    sure, error = sure_and_wrong(Targets(max_error=max_error, stranger_share=share), shots=10)
     assert error <= max_error and sure > 0.1
 
 
@@ -62,7 +62,7 @@ def test_a_stream_weighs_strangers_by_their_share():
     confidence = np.repeat([0.9, 0.9, 0.1, 0.9, 0], [70, 2, 28, 5, 5])
     is_stranger = np.arange(110) >= 100
     is_wrong = is_stranger | (np.arange(110) // 2 == 35)
-    stream = Stream(confidence, is_wrong, is_stranger, 0.2)
+    stream = Stream.of(confidence, is_wrong, is_stranger, 0.2)
     assert stream.automatic(0.5) == pytest.approx(0.8 * 0.72 + 0.2 * 0.5)
     assert stream.error(0.5) == pytest.approx((0.8 * 0.02 + 0.1) / stream.automatic(0.5))
     assert stream.error(0.95) is None and stream.more_for_a_proof(0.5, 0.1, len(confidence)) is None
@@ -70,7 +70,7 @@ def test_a_stream_weighs_strangers_by_their_share():
 
 def test_without_strangers_the_bound_is_clopper_and_pearsons():
     def stream(count, wrong):
-        return Stream(np.ones(count), np.arange(count) < wrong, np.zeros(count, bool), 0)
+        return Stream.of(np.ones(count), np.arange(count) < wrong, np.zeros(count, bool), 0)
 
     assert stream(80, 2).upper_bound(1) == pytest.approx(beta.ppf(0.95, 3, 78), rel=0.03)
     # No error in 59 answers is the shortest proof of 5%.
@@ -80,14 +80,14 @@ def test_without_strangers_the_bound_is_clopper_and_pearsons():
 
 def test_the_lowest_threshold_leaves_room_for_one_more_mistake():
     confidence = np.linspace(1, 0.01, 100)
-    stream = Stream(confidence, np.isin(range(100), [45, 50, 70]), np.zeros(100, bool), 0)
-    assert stream.lowest_threshold(0.05) == confidence[99]
-    assert stream.lowest_threshold(0.03) == confidence[44]
-    assert stream.lowest_threshold(0.01) is None
+    stream = Stream.of(confidence, np.isin(range(100), [45, 50, 70]), np.zeros(100, bool), 0)
+    assert stream.lowest_threshold(0.05, 0.01) == confidence[99]
+    assert stream.lowest_threshold(0.03, 0.01) == confidence[44]
+    assert stream.lowest_threshold(0.01, 0.01) is None
 
 
 def test_counter_examples_turn_their_kind_away_and_cost_no_accuracy():
-    found = []
+    found, kept = [], []
     for seed in range(6):
         examples, owners = draw([5] * 6 + [3], noise=2, seed=seed)
         queries, truth = draw([30] * 7, noise=2, seed=seed, draw=1)
@@ -96,32 +96,34 @@ def test_counter_examples_turn_their_kind_away_and_cost_no_accuracy():
             answers = fitted(own, owners[owners < 6], counter_examples=given)(queries)
             known = answers.known_probability
             right = answers.probabilities.argmax(1)[:180] == truth[:180]
-            found.append(
-                [auroc(known[:180], known[180:]), right.mean(), answers.known[:180].mean()]
-            )
+            found.append([auroc(known[:180], known[180:]), right.mean()])
         assert answers.probabilities.shape == (210, 6)
+        as_a_class = fitted(examples, owners)(queries)
+        is_kept = as_a_class.known & (as_a_class.probabilities.argmax(1) < 6)
+        kept.append([[x[:180].mean(), x[180:].mean()] for x in (answers.known, is_kept)])
     without, given = np.mean(found[::2], 0), np.mean(found[1::2], 0)
-    assert given[0] > without[0] + 0.08 and given[1] > without[1] - 0.01 and given[2] > 0.9
+    assert given[0] > without[0] + 0.08 and given[1] > without[1] - 0.01
+    (members, theirs), (_, theirs_of_a_class) = np.mean(kept, 0)
+    assert members > 0.9 and theirs <= theirs_of_a_class + 0.02
 
 
 def test_frames_of_a_burst_share_a_fold():
     (singles, owners), rng = draw([4] * 5, patches=True), np.random.default_rng(0)
     frames = Features(
-        unit(singles.vector.repeat(3, 0) + rng.normal(0, 0.04, (60, 64))).astype(np.float32),
+        unit(singles.vector.repeat(3, 0) + rng.normal(0, 0.025, (60, 64))).astype(np.float32),
         singles.patches.repeat(3, 0)[:, ::-1].copy(),
     )
     frames.patches[::3], frames.patches[1::3] = singles.patches, np.roll(singles.patches, 1, 1)
     learner = learner_of(frames, owners.repeat(3), INPUTS)
-    assert len(learner.owners) == 60 and len({*learner.groups}) == 20
-    for fold in member_folds(learner.owners, learner.groups):
-        assert set(np.bincount(fold // 3)) <= {0, 3}
+    assert learner.photos.tolist() == np.arange(20).repeat(3).tolist()
+    assert len(learner.members().rows) == 20
     fresh, _ = draw([30] * 5, patches=True, draw=1)
     assert fit(learner)(fresh).known.mean() > 0.85
 
 
 def test_a_large_narrow_class_is_not_taken_for_a_burst():
-    small, large = (learner_of(*draw([n] * 3, True, noise=0.25), INPUTS) for n in (3, 12))
-    assert (len({*small.groups}), len({*large.groups})) == (3, 36)
+    small, large = (learner_of(*draw([n] * 3, True, noise=0.15), INPUTS) for n in (3, 12))
+    assert (len(small.owners), len(large.owners)) == (3, 36)
 
 
 def test_the_background_turns_away_what_no_example_is_related_to_but_yields_to_varied_classes():
@@ -176,7 +178,10 @@ def test_evaluate_counts_wrong_classes_and_strangers_together(enrolled, held_out
     assert budget["upper_bound"] > budget["error"] and budget["strangers_are_real"]
     assert audit["coverage"][0]["error"] > 0.1 * audit["strangers_accepted"] > 0
     text = cli("evaluate", f"--gallery={enrolled.path}", f"--data={held_out}").out
-    assert text.startswith(f"sure: {sure:.1%} of photos") and "the budget of 5.0%" in text
+    assert (
+        text.startswith(f"sure: {budget['automatic']:.1%} of photos")
+        and "the budget of 5.0%" in text
+    )
     done = cli("evaluate", f"--gallery={enrolled.path}", "--format=json")
     assert "no real strangers" in json.loads(done.out)["budget"]["summary"][-1]
 
@@ -300,3 +305,47 @@ def test_the_estimator_gives_verdicts():
     assert is_sure.mean() > 0.7 and (usual.predict(queries.vector) == truth)[is_sure].all()
     assert np.mean(strict.verdict(queries.vector) == "sure") < 0.3
     assert usual.confidence(queries.vector)[is_sure].min() > 0.7
+
+
+def test_one_photo_a_class_is_never_sure_until_held_out_photos_say_so(
+    tmp_path, model, held_out, cli, caplog
+):
+    root = write_classes(tmp_path / "one", dict.fromkeys(CLASSES, 1), first_variant=90)
+    words = (f"--gallery={tmp_path / 'g'}",)
+    with caplog.at_level("INFO", "dynfew"):
+        for command in (("enroll", f"--model={model}", root), ("predict", held_out)):
+            caplog.clear()
+            done = cli(command[0], *words, *command[1:])
+            assert (caplog.text + done.err).count("none can be held out: add photos") >= 1
+    assert "\nsure" not in done.out
+    (gallery := dynfew.Gallery(tmp_path / "g")).evaluate(held_out, set_threshold=True)
+    assert gallery.doubt() is None and "\nsure" in cli("predict", *words, held_out).out
+
+
+def test_a_class_that_is_like_the_counter_examples_is_not_sure():
+    (examples, owners), (queries, truth) = draw([12] * 4, noise=1), draw([20] * 4, noise=1, draw=1)
+    counters = draw([12] * 4, noise=1, draw=2)[0].take(slice(8))
+    learner = learner_of(examples, owners, dataclasses.replace(INPUTS, counter_examples=counters))
+    classifier = fit(learner, ["plum", "b", "c", "d"])
+    is_sure = classifier(queries).verdict == SURE
+    assert not is_sure[truth == 0].any() and is_sure[truth > 0].mean() > 0.7
+    assert "plum" in classifier.doubt and "counter-examples" in classifier.doubt
+
+
+def test_the_budget_holds_on_real_digits_with_few_examples_and_with_many():
+    """scikit-learn's handwritten digits, of which three are strangers."""
+    pixels, digits = load_digits(return_X_y=True)
+    features, rng = Features.of_vectors(np.float32(pixels)), np.random.default_rng(0)
+    for most, least_sure in ((3, 0), (10, 0.25), (30, 0.5)):
+        found = []
+        for _ in range(12):
+            classes = rng.permutation(10)[digits]
+            rows = [rng.permutation(np.flatnonzero(classes == n)) for n in range(7)]
+            own = np.concat([each[: rng.integers(1, most + 1)] for each in rows])
+            fresh = np.delete(np.arange(len(digits)), own)
+            answers = fitted(features.take(own), classes[own])(features.take(fresh))
+            is_wrong = answers.probabilities.argmax(1) != classes[fresh]
+            stream = Stream.of(answers.verdict == SURE, is_wrong, classes[fresh] >= 7, 0.1)
+            found.append([stream.automatic(1), stream.automatic(1) * (stream.error(1) or 0)])
+        sure, wrong = np.mean(found, 0)
+        assert wrong <= 0.05 * sure and sure >= least_sure

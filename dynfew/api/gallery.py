@@ -13,7 +13,7 @@ from dynfew.api.piles import require_count
 from dynfew.backbones import cache
 from dynfew.base.disk import local
 from dynfew.base.storage import Json
-from dynfew.errors import DynfewError
+from dynfew.errors import DynfewError, log
 from dynfew.gallery import notebook
 from dynfew.gallery.answers import Prediction, Suggestion
 from dynfew.gallery.store import dropped, history, removal
@@ -184,7 +184,7 @@ class Gallery:
 
         asked = None if label is None else as_label(label, self.classes())
         return run_job(
-            self._predictor(), images, checked(layout), asked, exact, local(output), cluster
+            self._answering(), images, checked(layout), asked, exact, local(output), cluster
         )
 
     def stream(
@@ -207,11 +207,11 @@ class Gallery:
                 raise DynfewError("--report takes files and folders, and no list or bucket")
             from dynfew.serving.jobs.job import streamed
 
-            return streamed(self._predictor(), given, checked(layout), asked, top_k, exact)
+            return streamed(self._answering(), given, checked(layout), asked, top_k, exact)
         queries = inputs.unlabelled(given, checked(layout))
         if report is not None:
             require_page(local(report))
-        answers = self._predictor()(
+        answers = self._answering()(
             queries, label=asked, top_k=top_k, exact=exact, pictures=report is not None
         )
         if report is None:
@@ -354,6 +354,10 @@ class Gallery:
         """The kind, the backbone, the model, the targets and the dates."""
         with transaction(self.path) as store:
             return store.summary()
+
+    def doubt(self) -> str | None:
+        """Why no answer, or none of some class, can be sure yet, and what would change that."""
+        return self._predictor().classifier.doubt or None
 
     def relabel(
         self,
@@ -515,6 +519,11 @@ class Gallery:
 
     def _repr_html_(self) -> str:
         return notebook.of_gallery(self.path)
+
+    def _answering(self) -> "Predictor":
+        if doubt := (predictor := self._predictor()).classifier.doubt:
+            log.info(doubt)
+        return predictor
 
     def _predictor(self) -> "Predictor":
         """Loads again only after a change, by this process or another."""

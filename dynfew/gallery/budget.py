@@ -14,9 +14,9 @@ def budget(
     error, bound = stream.error(threshold), stream.upper_bound(threshold)
     figures: Json = {
         "max_error": targets.max_error,
-        "stranger_share": stream.stranger_share,
+        "stranger_share": round(float(stream.weights @ stream.is_stranger), 6),
         "strangers_are_real": strangers_are_real,
-        "threshold": threshold,
+        "threshold": min(threshold, 1),
         "automatic": stream.automatic(threshold),
         "error": error,
         "upper_bound": None if error is None else bound,
@@ -24,14 +24,15 @@ def budget(
         "is_proven": bound <= targets.max_error,
         "photos_for_a_proof": stream.more_for_a_proof(threshold, targets.max_error, photos),
     }
-    return figures | {"summary": _in_words(figures, classifier.verdicts[-1], targets)}
+    return figures | {"summary": _in_words(figures, classifier, targets)}
 
 
-def _in_words(figures: Json, sure: str, targets: Targets) -> list[str]:
+def _in_words(figures: Json, classifier: Classifier, targets: Targets) -> list[str]:
+    sure, doubt = classifier.verdicts[-1], classifier.doubt
     share, others = figures["stranger_share"], "defects" if sure == "good" else "strangers"
     lines = [f"{sure}: {figures['automatic']:.1%} of photos, if {share:.0%} are {others}"]
     if figures["error"] is None:
-        return [*lines, "with more examples, or a larger --max_error, some will be"]
+        return [*lines, doubt or "with more examples, or a larger --max_error, some will be"]
     lines.append(
         f"wrong among those: {figures['error']:.1%} "
         f"(at most {figures['upper_bound']:.1%}, with 95% confidence)"

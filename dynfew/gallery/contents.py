@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -26,7 +27,8 @@ from dynfew.model.inspection.learner import (
 from dynfew.model.learner import FitInputs, Learner
 from dynfew.model.model import Model
 
-NO_TRIALS = "no class has two distinct examples, or only one class has photos"
+# Roboflow names each version of a photo after the original.
+_VERSION = re.compile(r"(.+)\.rf\.[0-9a-f]{32}\.\w+")
 
 
 def stored_model(store: Store, earlier: Model | None = None) -> Model:
@@ -51,6 +53,12 @@ def _labels_and_names(store: Store, backbone: str) -> tuple[list[str], np.ndarra
     labels = [x for x in counts if counts[x]] + [x for x in named if not counts[x]]
     zeros = [np.zeros_like(vector) for vector in named.values()][:1]
     return labels, np.stack([named.get(label, *zeros) for label in labels]) if named else None
+
+
+def _photo_of(example: StoredExample) -> str:
+    """The same for examples whose files say that they are versions of one photo."""
+    version = None if example.box else _VERSION.fullmatch(example.path or "")
+    return version[1] if version else example.digest
 
 
 def contents_of(
@@ -90,10 +98,12 @@ class Contents:
     def learner(self) -> Learner:
         numbers = {label: number for number, label in enumerate(self.labels)}
         owners = np.array([numbers[example.label] for example in self.examples], int)
-        counters = self._complete(self._counters)
-        return self._learner(
-            owners, dataclasses.replace(self.model.fit_inputs, counter_examples=counters)
+        inputs = dataclasses.replace(
+            self.model.fit_inputs,
+            counter_examples=self._complete(self._counters),
+            declared=np.unique([*map(_photo_of, self.examples)], return_inverse=True)[1],
         )
+        return self._learner(owners, inputs)
 
     @functools.cached_property
     def classifier(self) -> Classifier:
@@ -111,11 +121,11 @@ class Contents:
     def _read(self, store: Store, everything: list[StoredExample]) -> None:
         self.labels, self._names = _labels_and_names(store, self._backbone)
         self._own, patches = self._table(store, self.examples), store.embedded(self._backbone)
-        pile = [e.id for e in everything if e.label == UNLABELLED and patches.get(e.id)]
-        self._pile = store.features(pile, self._backbone) if pile else None
+        pile = [e for e in everything if e.label == UNLABELLED and patches.get(e.id)]
+        self._pile = self._table(store, pile)
 
     def _learner(self, owners: np.ndarray, inputs: FitInputs) -> Learner:
-        inputs = dataclasses.replace(inputs, pile=self._pile, names=self._names)
+        inputs = dataclasses.replace(inputs, pile=self._complete(self._pile), names=self._names)
         return learner_of(self._complete(self._own), owners, inputs)
 
     def _table(self, store: Store, examples: Sequence[StoredExample], *kind: str) -> FeatureTable:
@@ -128,8 +138,8 @@ class Contents:
 
 def _counted(product: FeatureTable) -> list[StoredExample]:
     """The good parts that count, the most varied first. Those without features yet all do."""
-    rows = counted(product.stored.vector) if product.stored else ()
-    return [*(product.held[row] for row in rows), *product.lacking]
+    held, vectors = [*product.stored], np.array([x.vector for x in product.stored.values()])
+    return [*(held[row] for row in (counted(vectors) if held else ())), *product.lacking]
 
 
 class InspectionContents(Contents):
@@ -145,7 +155,7 @@ class InspectionContents(Contents):
             self._table(store, [example for example in self.examples if example.label == product])
             for product in products
         ]
-        if any(table.stored and not table.stored.has_patches for table in self._plain):
+        if not all(x.has_patches for table in self._plain for x in table.stored.values()):
             # A gallery of version 0.1 has only vectors and thumbnails.
             self._own, self._copies, self._known = (
                 self._table(store, x) for x in (self.examples, [], self._flawed)
@@ -167,7 +177,8 @@ class InspectionContents(Contents):
         own, copies, flawed = map(self._complete, (self._own, self._copies, self._known))
         assert own is not None
         originals = [self.examples.index(example) for example in self._copies.examples]
-        moved = copies and Copies(copies, np.repeat(originals, COPIES[self._copies.kind]))
+        kind = self._copies.kind
+        moved = copies and Copies(copies, np.repeat(originals, COPIES[kind]), kind == TURNED)
         names = [*self.labels[owners[-1] + 1 :], DEFECTIVE]
         kinds = np.array([names.index(example.label) for example in self._flawed])
         spots = [

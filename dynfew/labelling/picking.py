@@ -10,9 +10,9 @@ import numpy as np
 from dynfew.base.arrays import unit
 from dynfew.features import Features
 from dynfew.model.classifier import Answers
-from dynfew.model.duplicates import bursts
 from dynfew.model.ridge import Landmarks
 from dynfew.model.similarity import Similarity
+from dynfew.model.versions import originals
 
 _LANDMARKS = 128
 _DIRECTIONS = 32
@@ -29,7 +29,7 @@ class Pick(NamedTuple):
 
 
 def clustering_features(pile: Features, similarity: Similarity) -> tuple[np.ndarray, np.ndarray]:
-    """Unit-length rows [N, r], in which photos of one class tend to lie together, and `bursts`."""
+    """Unit-length rows [N, r], in which photos of one class tend to lie together, and originals."""
     from sklearn.utils.extmath import randomized_svd
 
     chosen = np.random.default_rng(0).permutation(len(pile.vector))[:_LANDMARKS]
@@ -37,7 +37,7 @@ def clustering_features(pile: Features, similarity: Similarity) -> tuple[np.ndar
     rows = features.joint(similarity.attention.share)
     left, values, _ = randomized_svd(rows - rows.mean(0), _DIRECTIONS, random_state=0)
     # The strongest directions are often light or background, so they are damped.
-    return unit(left * np.sqrt(values)), bursts(features.parts)
+    return unit(left * np.sqrt(values)), originals(pile, None)
 
 
 def typical(rows: np.ndarray, count: int) -> list[Pick]:

@@ -9,14 +9,16 @@ import numpy as np
 from dynfew.base import storage
 from dynfew.base.arrays import namespace, softmax
 from dynfew.features import Array, Features
-from dynfew.model.calibration.trials import PlattScaling
-from dynfew.model.calibration.verdict import VERDICTS, Confidence
+from dynfew.model.calibration.scaling import PlattScaling
 from dynfew.model.exclusions import EXCLUDED, Exclusions
 from dynfew.model.relational import Verifier
 
 # A stored fit follows from the examples, so it needs no migration: raise this, and an older one
 # is fitted again.
-EDITION = 4
+EDITION = 5
+VERDICTS = "none", "unsure", "sure"
+SURE = VERDICTS.index("sure")
+NEVER = 2.0  # a threshold that no confidence reaches
 
 
 class Head(Protocol):
@@ -30,10 +32,16 @@ class Head(Protocol):
         """Q images, in the form that the next two methods take."""
 
     def scores(self, queries: Any) -> Array:
-        """Which class is it? [Q, C]."""
+        """Which class is it? [Q, C + 1], of which the last is for being of none of them."""
 
     def membership(self, queries: Any, classes: Array) -> Array:
         """Is it this class? One score [Q] for each query and its one of `classes` [Q]."""
+
+
+def best_class(scores: Array) -> Array:
+    """[Q], from `Head.scores`."""
+    xp = namespace(scores)
+    return xp.astype(xp.argmax(scores[:, :-1], -1), xp.int32)
 
 
 class Calibration(NamedTuple):
@@ -41,7 +49,8 @@ class Calibration(NamedTuple):
     threshold: Array  # the best class's membership from which a query is accepted
     known: PlattScaling  # "is it any of them?", from the best class's membership
     match: PlattScaling  # "is it this class?", from that class's membership
-    confidence: Confidence
+    member: PlattScaling  # `known`, at the expected share of strangers
+    reliability: Array  # [C]: below 1 if a class has only a name, or is like a counter-example
     sure: Array  # the confidence from which a known query is sure
 
     def verdict(self, known: Array, confidence: Array) -> Array:
@@ -73,7 +82,8 @@ class Classifier:
     verdicts: ClassVar[tuple[str, str, str]] = VERDICTS
 
     labels: tuple[str, ...]
-    has_trials: bool  # Without any, the calibration rests on the prior alone.
+    is_validated: bool  # Without held-out examples, the calibration rests on the prior alone.
+    doubt: str  # why it cannot be sure and what would change that, in one line, or else empty
     head: Head
     calibration: Calibration
     exclusions: Exclusions
@@ -99,17 +109,23 @@ class Classifier:
         def membership(classes: Array) -> Array:
             return xp.where(is_excluded, EXCLUDED, self.head.membership(queries, classes))
 
-        best = membership(xp.astype(xp.argmax(scores, -1), xp.int32))
-        return self.answers(queries, scores, best, best if asked is None else membership(asked))
+        best = membership(best_class(scores))
+        answers = self.answers(scores, best, best if asked is None else membership(asked))
+        return answers._replace(spot=queries.spots()) if self.kind == "inspection" else answers
 
-    def answers(self, queries: Any, scores: Array, best: Array, asked: Array) -> Answers:
-        """From class scores [Q, C], and the memberships [Q] of the best and the asked class."""
-        calibration = self.calibration
-        shares, known = softmax(scores * calibration.temperature), best >= calibration.threshold
-        confidence = calibration.confidence(shares, best)
-        chances = calibration.known(best), calibration.match(asked)
-        verdict = calibration.verdict(known, confidence)
-        return Answers(shares, known, *chances, confidence, verdict, shares[:, :0])
+    def answers(self, scores: Array, best: Array, asked: Array) -> Answers:
+        """From `Head.scores`, and the memberships [Q] of the best and the asked class.
+
+        The confidence is the chance of being a member, times that of the best class.
+        """
+        xp, fit, classes = namespace(scores), self.calibration, scores[:, :-1]
+        shares = softmax(classes * fit.temperature)
+        ours = 1 - softmax(scores * fit.temperature)[:, -1]  # and not like a counter-example
+        known = (best >= fit.threshold) & (xp.max(classes, -1) >= scores[:, -1])
+        reliability = xp.take(fit.reliability, best_class(scores))
+        confidence = fit.member(best) * ours * xp.max(shares, -1) * reliability
+        chances = fit.known(best) * ours, fit.match(asked) * ours, confidence
+        return Answers(shares, known, *chances, fit.verdict(known, confidence), shares[:, :0])
 
     @property
     def verifiable(self) -> tuple[str, ...]:
@@ -135,7 +151,7 @@ class Classifier:
         return self.assembled, (self._meta(), self._arrays())
 
     def _meta(self) -> storage.Json:
-        settings = {"labels": self.labels, "has_trials": self.has_trials}
+        settings = {"labels": self.labels, "is_validated": self.is_validated, "doubt": self.doubt}
         return {"edition": EDITION, "kind": self.kind, **settings}
 
     def _arrays(self) -> dict[str, Array]:
@@ -149,7 +165,8 @@ class Classifier:
     def assembled(cls, meta: storage.Json, arrays: dict[str, Array]) -> "Classifier":
         return cls(
             tuple(meta["labels"]),
-            meta["has_trials"],
+            meta["is_validated"],
+            meta["doubt"],
             storage.unflattened(cls.head_type, storage.under("head", arrays)),
             storage.unflattened(Calibration, storage.under("calibration", arrays)),
             storage.unflattened(Exclusions, storage.under("exclusions", arrays)),

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from dynfew.base.arrays import class_means, in_pieces, namespace, outer_sizes, products, unit
 from dynfew.features import Array, Features
+from dynfew.model.colour import histograms
 from dynfew.model.similarity import Similarity
 
 # The weights of a class of n examples hold noise, which would lower a small class's scores. They
@@ -22,6 +23,7 @@ class KernelFeatures(NamedTuple):
     vector: Array  # [N, d], for the cosine
     coordinates: Array  # [N, M], for the match; M is 0 without patches
     plain: Array  # [N, d], the vector without any whitening, as names need it
+    colours: Array  # [N, 81], see `colour.histograms`; empty without miniatures
 
     def take(self, rows: Array) -> "KernelFeatures":
         return KernelFeatures(*(part[rows] for part in self))
@@ -33,12 +35,13 @@ class KernelFeatures(NamedTuple):
             (self.vector,) if self.coordinates.shape[-1] == 0 else (self.vector, self.coordinates)
         )
 
-    def joint(self, share: Array) -> Array:
-        """[N, d + M], whose products are `Similarity.kernel`."""
-        if len(self.parts) == 1:
-            return self.vector
-        rows = namespace(self.vector).concat([self.vector, self.coordinates * share**0.5], -1)
-        return rows / (1 + share) ** 0.5
+    def joint(self, share: Array, colour_share: Array = None) -> Array:
+        """[N, D], whose products are `Similarity.kernel`, with colour if that has a share."""
+        rows = self.vector
+        for part, weight in ((self.coordinates, share), (self.colours, colour_share)):
+            if part.shape[-1] != 0 and weight is not None:
+                rows = namespace(rows).concat([rows, part * weight**0.5], -1) / (1 + weight) ** 0.5
+        return rows
 
 
 class Landmarks(NamedTuple):
@@ -66,16 +69,13 @@ class Landmarks(NamedTuple):
         values, vectors = xp.linalg.eigh(xp.take(matches, chosen, axis=0))
         scaled = vectors / xp.sqrt(xp.maximum(values, _LEAST_EIGENVALUE))
         basis = xp.where(values > _LEAST_EIGENVALUE, scaled, 0.0)
-        plain = unit(images.vector)
-        found = KernelFeatures(similarity.whitening(plain), matches @ basis, plain)
-        return cls(similarity, patches, basis), found
+        return cls(similarity, patches, basis), _described(similarity, images, matches @ basis)
 
     def __call__(self, images: Features) -> KernelFeatures:
-        vector = self.similarity.whitening(plain := unit(images.vector))
         if self.basis.shape[0] == 0:
-            return KernelFeatures(vector, vector[:, :0], plain)
+            return _described(self.similarity, images, images.vector[:, :0])
         matches = _matches(self.similarity, images.patches, self.patches)
-        return KernelFeatures(vector, matches @ self.basis, plain)
+        return _described(self.similarity, images, matches @ self.basis)
 
 
 class KernelRidge(NamedTuple):
@@ -88,7 +88,7 @@ class KernelRidge(NamedTuple):
     def fit(
         cls, examples: Array, owners: Array, ridge: float, classes: int | None = None
     ) -> "KernelRidge":
-        """From rows [N, D]. Any owners after the first `classes` are counter-examples.
+        """From rows [N, D]. No owner after the first `classes` outweighs those in the centre.
 
         The `ridge` is a multiple of their scatter's mean eigenvalue, and so grows as examples fill
         the space. A small one damps the directions in which examples vary most. A large one leaves
@@ -111,15 +111,14 @@ class KernelRidge(NamedTuple):
         weights = unit(solved @ rows if is_dual else solved)
         # Scores count from a centre in which each class weighs by how reliable its mean is. In the
         # plain mean of all examples, a large class would sit at the centre and lose its members.
-        reliability = (counts / (counts + _HALF_RELIABLE))[:classes, None]
-        centre = xp.sum(class_means(examples, owners)[:classes] * reliability, 0) / xp.sum(
-            reliability
-        )
+        reliability = (counts / (counts + _HALF_RELIABLE))[:, None]
+        reliability = xp.minimum(reliability, xp.max(reliability[:classes]))
+        centre = xp.sum(class_means(examples, owners) * reliability, 0) / xp.sum(reliability)
         return cls(centre, weights * xp.sqrt(1 + _KAPPA / counts)[:, None])
 
-    def __call__(self, queries: Array, classes: slice = slice(None)) -> Array:
+    def __call__(self, queries: Array) -> Array:
         """[Q, D] to [Q, C]."""
-        return products(self._directions(queries), self.weights[classes])
+        return products(self._directions(queries), self.weights)
 
     def of_one(self, queries: Array, classes: Array) -> Array:
         """Each query's score [Q] for its one of `classes` [Q]."""
@@ -132,6 +131,12 @@ class KernelRidge(NamedTuple):
         # length 1, and its row is shorter by what the landmarks cannot express.
         squared = 1 - xp.sum((2 * queries - centre) * centre, -1, keepdims=True)
         return (queries - centre) / xp.sqrt(xp.maximum(squared, 1e-6))
+
+
+def _described(similarity: Similarity, images: Features, coordinates: Array) -> KernelFeatures:
+    plain = unit(images.vector)
+    colours = histograms(images.miniature) if images.has_miniature else plain[:, :0]
+    return KernelFeatures(similarity.whitening(plain), coordinates, plain, colours)
 
 
 def _matches(similarity: Similarity, patches: Array, landmarks: Array) -> Array:

@@ -14,7 +14,7 @@ import numpy as np
 from dynfew.backbones.embedder import Embedded
 from dynfew.errors import DynfewError, log
 from dynfew.gallery.audit import quality
-from dynfew.gallery.contents import NO_TRIALS, Contents, contents_of, stored_model
+from dynfew.gallery.contents import Contents, contents_of, stored_model
 from dynfew.gallery.enrolment import naming, switching, sync
 from dynfew.gallery.enrolment.kind import Standing
 from dynfew.gallery.enrolment.plan import Plan, plan
@@ -233,8 +233,8 @@ class Enrolment:
             if store.has_archive(FIT) or not store.counts():
                 return None
             contents = contents_of(store, self.model, self._at_hand, self._options.exact)
-        if not contents.classifier.has_trials:
-            log.info(f"{NO_TRIALS}, so the verdicts rest on a prior, and few will be sure")
+        if doubt := contents.classifier.doubt:
+            log.info(doubt)
         try:
             contents.save(self._path, wait=True)
         except DynfewError as error:

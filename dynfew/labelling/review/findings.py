@@ -55,6 +55,7 @@ class Findings:
         self.suggestions: list[dynfew.Suggestion] = []
         self.answers: dict[int, dynfew.Prediction | None] = {}  # None for an enrolled photo
         self.audit: Json | None = None
+        self.doubt: str | None = None  # why nothing is sure, if that is so
         self.checked: dict[str, str | None] = {}  # by "suggestions", "audit" and "answers"
         self.passed_over: frozenset[int] = frozenset()  # photos that are not to be suggested
         self.work: Json | None = {"task": "Starting"}
@@ -98,6 +99,8 @@ class Findings:
         self._suggest(self._taken or min(_FIRST_STEP, len(self._photos)))
         if self.checked.get("audit", "") != self._revision:
             self._report("Checking the gallery")
+            has_classes = self._revision and self._gallery.classes()
+            self.doubt = self._gallery.doubt() if has_classes else None
             self.audit, self.checked["audit"] = self._audited(), self._revision
         while self._taken < len(self._photos):
             self._suggest(min(self._taken * _GROWTH, len(self._photos)))

@@ -77,6 +77,7 @@ class State:
             "redo": undone[0].description if undone else None,
             "work": findings.work,
             "error": findings.error,
+            "doubt": findings.doubt,
             "is_current": is_current,
             "skipped": [*session.skipped],
             "audit": self._audit(stored["labels"]),

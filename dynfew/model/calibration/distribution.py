@@ -6,10 +6,10 @@ import statistics
 import numpy as np
 
 from dynfew.model.calibration.prior import Expected
-from dynfew.model.calibration.trials import class_balanced, trust
+from dynfew.model.calibration.scaling import class_balanced, shrinkage
 
-_LEVELS = (np.arange(200) + 0.5) / 200
-# A quantile is half the trials' and half a normal curve's when this many trials lie beyond it.
+LEVELS = (np.arange(200) + 0.5) / 200
+# A quantile is half the data's and half a normal curve's when this many scores lie beyond it.
 _BEYOND = 2
 
 
@@ -17,7 +17,7 @@ _BEYOND = 2
 class ScoreDistribution:
     mean: float
     spread: float
-    # The trials in units of their own spread, ascending, and the share of members below each.
+    # The held-out scores in units of their spread, ascending, and the share of members below each.
     shape: np.ndarray
     levels: np.ndarray
 
@@ -25,13 +25,13 @@ class ScoreDistribution:
     def from_validation(
         cls, best: np.ndarray, owners: np.ndarray, classes: int, prior: Expected
     ) -> "ScoreDistribution":
-        """The prior, moved towards trials that scored `best` [Q] as far as they can be trusted."""
+        """The prior, moved towards the held-out scores `best` [Q] by their `shrinkage`."""
         if not len(best):
             return cls(prior.mean, prior.spread, np.zeros(0), np.zeros(0))
         weights = class_balanced(owners)
         count, mean = 1 / (weights @ weights), weights @ best
         spread = np.sqrt(weights @ np.square(best - mean) * count / max(count - 1, 1))
-        for_mean, for_spread = trust(owners, classes), trust(owners, classes, for_spread=True)
+        for_mean, for_spread = (shrinkage(owners, classes, each) for each in (False, True))
         order = np.argsort(best)
         below = np.cumsum(weights[order]) - weights[order] / 2
         return cls(
@@ -51,4 +51,4 @@ class ScoreDistribution:
 
     def sample(self) -> np.ndarray:
         """Scores at even steps of probability."""
-        return np.array([self.quantile(level) for level in _LEVELS])
+        return np.array([self.quantile(level) for level in LEVELS])

@@ -38,19 +38,15 @@ class Background(NamedTuple):
         cosines = (products(queries.vector, examples.vector) - a - b + square) / lengths
         return cosines + _MATCH_WEIGHT * products(queries.coordinates, examples.coordinates)
 
-    def for_gallery(
-        self, examples: KernelFeatures, owners: np.ndarray, groups: np.ndarray
-    ) -> "Background":
+    def for_gallery(self, examples: KernelFeatures, owners: np.ndarray) -> "Background":
         if not self.mean.size or len(examples.parts) == 1:
             return self.none()
-        rows = np.flatnonzero(np.bincount(owners[np.unique(groups)])[owners] > 1)
+        rows = np.flatnonzero(np.bincount(owners)[owners] > 1)
         if not len(rows := rows[:: 1 + len(rows) // _TRIED]):
             return self
-        found = self.relatedness(examples.take(rows), examples)
-        nearest = np.where(groups[rows, None] == groups, -np.inf, found).max(1)
-        return self._replace(
-            floor=np.float32(min(self.floor, _BELOW_OWN * np.quantile(nearest, _FEW)))
-        )
+        nearest = np.sort(self.relatedness(examples.take(rows), examples))[:, -2]  # after itself
+        floor = min(self.floor, _BELOW_OWN * np.quantile(nearest, _FEW))
+        return self._replace(floor=np.float32(floor))
 
     def unless_unrelated(
         self, values: Array, queries: KernelFeatures, examples: KernelFeatures

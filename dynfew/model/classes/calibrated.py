@@ -1,28 +1,39 @@
 """Calibrates a head of classes by cross-validation on its examples."""
 
 import abc
-from collections.abc import Iterator, Sequence
+import dataclasses
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
 
 from dynfew.base.arrays import softmax
+from dynfew.errors import some
+from dynfew.model.calibration.budget import Stream
 from dynfew.model.calibration.distribution import ScoreDistribution
-from dynfew.model.calibration.folds import member_folds, other_classes, stranger_folds
+from dynfew.model.calibration.folds import stranger_folds
 from dynfew.model.calibration.prior import Expected
-from dynfew.model.calibration.trials import PlattScaling, best_temperature, class_balanced, trust
-from dynfew.model.calibration.verdict import Confidence, least_sure
-from dynfew.model.classifier import Calibration, Classifier, Head
+from dynfew.model.calibration.scaling import (
+    PlattScaling,
+    best_temperature,
+    class_balanced,
+    shrinkage,
+)
+from dynfew.model.classifier import NEVER, Calibration, Classifier, Head, best_class
+from dynfew.model.exclusions import EXCLUDED
 from dynfew.model.learner import HeldOut, Learner
 from dynfew.model.relational import Verifier
 from dynfew.settings import Targets
 
-# Fixed numbers of trials keep the cost linear in the size of the gallery.
-_MOST_TRIALS, _MOST_STRANGERS, _OTHER_CLASSES = 1000, 200, 3
-# A trial lacks an example of its class, so real answers can be this much surer.
-_SURER = 1.15
+_MOST_STRANGERS = 200
 # With nothing to stand in for strangers, they are taken to lie this many spreads below members.
 _STRANGERS_BELOW = 3
+# A name alone is right about this often, over the twelve sets, even where it seems certain. A lone
+# class cannot show what strangers are like, and is trusted no further.
+_NAME_ALONE = 0.6
+# A class cannot be told from counter-examples that take this share of its members' probability.
+_CONFUSED, _EVEN = 1 / 3, 0.5
+_LEAST_SURE = _NAME_ALONE + 0.01  # so that neither such class is ever sure
 
 
 class CalibratingLearner(Learner):
@@ -32,117 +43,103 @@ class CalibratingLearner(Learner):
     def expected(self) -> Expected:
         """The prior."""
 
-    def by_photos(self) -> np.ndarray:
-        """For each class [C], whether it is learnt from photos, and not only from its name."""
-        names = self.inputs.names
-        return np.arange(self.classes if names is None else len(names)) < self.classes
-
     def verifier(self) -> Verifier:
         """For requests that bring their own examples."""
         return self.inputs.verifier
 
-    def as_strangers(self, most: int) -> Iterator[HeldOut]:
-        return self.held_out(stranger_folds(self.owners, most), most)
+    def strangers(self, members: HeldOut, most: int) -> HeldOut:
+        """Examples whose own class is left out of the fit or, of two classes, out of the answer."""
+        if self.classes == 2:
+            is_own = self.owners[members.rows, None] == np.arange(members.scores.shape[1])
+            return members._replace(
+                scores=np.where(is_own, EXCLUDED, members.scores), best=members.other
+            )
+        found = []
+        for fold in stranger_folds(self.owners):
+            if most > 0 and len(rows := fold[self.is_fresh[fold]]):
+                held = self.scored(self.without(fold), rows[:: -(-len(rows) // most)])
+                gone = np.unique(self.owners[fold])
+                scores = np.insert(held.scores, gone - np.arange(len(gone)), EXCLUDED, 1)
+                found.append(held._replace(scores=scores))
+                most -= len(held.rows)
+        return HeldOut.joined(found)
 
     def classifier(self, labels: Sequence[str], targets: Targets, sure: float | None) -> Classifier:
-        head, trials, expected = self.head(), _Trials(self), self.expected()
-        members = ScoreDistribution.from_validation(
-            trials.best, trials.truth, self.classes, expected
-        )
-        temperature = trials.temperature(expected.temperature)
-        threshold = members.quantile(1 - targets.accept_rate)
-        strangers, chances = trials.strangers(temperature, members)
-        known = PlattScaling.fit(members.sample(), strangers)
-        confidence = Confidence.fit(known, self.by_photos(), targets.stranger_share)
-        if sure is None:
-            sure = trials.least_sure(
-                confidence, temperature, threshold, strangers, chances, targets
+        head, members = self.head(), self.members()
+        strangers = self.strangers(members, _MOST_STRANGERS)
+        calibration = self._calibration(head, members, strangers, targets)
+        parts = head, calibration, self.exclusions, self.verifier()
+        found = self.kind(tuple(labels), bool(len(members.rows)), "", *parts)
+        sure, doubt = (sure, "") if sure else self._sure(found, members, strangers, targets)
+        confused = calibration.reliability == _EVEN
+        if names := [x for x, is_so in zip(labels, confused, strict=False) if is_so]:
+            doubt = doubt or (
+                f"{some(names)} cannot be told from the counter-examples, and so is not sure: "
+                "add photos of both, or remove any counter-example that belongs to it"
             )
-        match = trials.match(head, members) or known
-        calibration = Calibration(
+        calibration = calibration._replace(sure=np.float32(sure))
+        return dataclasses.replace(found, doubt=doubt, calibration=calibration)
+
+    def _calibration(
+        self, head: Head, members: HeldOut, strangers: HeldOut, targets: Targets
+    ) -> Calibration:
+        truth, prior, names = self.owners[members.rows], self.expected(), self.inputs.names
+        best = ScoreDistribution.from_validation(members.best, truth, self.classes, prior)
+        temperature = prior.temperature
+        reliability = np.full(self.classes if names is None else len(names), _NAME_ALONE)
+        reliability[: self.classes] = 1 if self.classes > 1 else _NAME_ALONE
+        if len(truth) and (self.classes > 1 or self.inputs.counter_examples):
+            fitted = best_temperature(members.scores, truth)
+            temperature *= (fitted / temperature) ** shrinkage(truth, self.classes)
+            pairs = np.c_[members.scores[np.arange(len(truth)), truth], members.scores[:, -1]]
+            lost = np.bincount(truth, softmax(pairs * temperature)[:, 1], len(reliability))
+            reliability[lost > _CONFUSED * np.bincount(truth, None, len(reliability))] = _EVEN
+        # Members that are taken for counter-examples use up most of what may be refused.
+        taken = np.sum(members.scores.argmax(1) == len(reliability)) / max(len(truth), 1)
+        refused = max((refused := 1 - targets.accept_rate) - taken, refused / 5)
+        below = best.sample() - _STRANGERS_BELOW * best.spread
+        known = PlattScaling.fit(best.sample(), strangers.best if len(strangers.rows) else below)
+        match = known
+        if self.classes > 1:  # With none held out, the examples still show how other classes score.
+            rows = np.arange(len(self.owners))[:: 1 + len(self.owners) // _MOST_STRANGERS]
+            others = (members if len(truth) else self.scored(head, rows)).other
+            match = PlattScaling.fit(best.sample(), others)
+        # To the classes that have photos, members of the others are as good as strangers.
+        share = (1 - targets.stranger_share) * (np.mean(reliability != _NAME_ALONE) or 1)
+        return Calibration(
             np.float32(temperature),
-            np.float32(threshold),
+            np.float32(best.quantile(refused)),
             known,
             match,
-            confidence,
-            np.float32(sure),
+            known.at(share),
+            reliability.astype(np.float32),
+            np.float32(NEVER),
         )
-        parts = head, calibration, self.exclusions, self.verifier()
-        return self.kind(tuple(labels), bool(len(trials.truth)), *parts)
 
-
-class _Trials:
-    """Q held-out examples, with their classes, their class scores and three kinds of membership."""
-
-    def __init__(self, learner: Learner) -> None:
-        self._learner, self._classes = learner, learner.classes
-        folds = member_folds(learner.owners, learner.groups, _MOST_TRIALS)
-        found = [self._tried(held) for held in learner.held_out(folds)]
-        none = np.zeros(0, int), np.zeros((0, 1)), *np.zeros((3, 0))
-        columns = [np.concat(parts) for parts in zip(*(found or [none]), strict=True)]
-        self.truth, self._scores, self.best, self._own, self._others = columns
-
-    def _tried(self, held: HeldOut) -> tuple[np.ndarray, ...]:
-        """The memberships are in the best class, the own class, and a few others each."""
-        truth = self._learner.owners[held.rows]
-        others = map(held.membership, other_classes(truth, self._classes, _OTHER_CLASSES))
-        return truth, held.scores, held.membership(), held.membership(truth), np.ravel([*others])
-
-    def temperature(self, prior: float) -> float:
-        if not len(self.truth) or self._classes == 1:
-            return prior
-        found = _SURER * best_temperature(self._scores, self.truth)
-        return float(prior * (found / prior) ** trust(self.truth, self._classes))
-
-    def strangers(
-        self, temperature: float, members: ScoreDistribution
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The memberships [S] of stand-ins for strangers, and their best classes' probabilities.
-
-        A real stranger scores higher than a member does for a rival class, which the regression
-        pushes down. So where there are enough classes, whole ones are left out as strangers.
-        """
-        left_out = [
-            (held.membership(), softmax(held.scores * temperature).max(1))
-            for held in self._learner.as_strangers(_MOST_STRANGERS)
-        ]
-        if left_out:
-            memberships, chances = map(np.concat, zip(*left_out, strict=True))
-            return memberships, chances
-        below = members.sample() - _STRANGERS_BELOW * members.spread
-        memberships = self._others if len(self._others) else below
-        return memberships, np.ones_like(memberships)
-
-    def least_sure(
-        self,
-        confidence: Confidence,
-        temperature: float,
-        threshold: float,
-        strangers: np.ndarray,
-        chances: np.ndarray,
-        targets: Targets,
-    ) -> float:
-        if not len(self.truth):
-            return least_sure(np.zeros(0), np.zeros(0), np.zeros(0), 0, targets)
-        share, memberships = targets.stranger_share, np.concat([self.best, strangers])
-        found = [
-            confidence(softmax(self._scores * temperature), self.best),
-            chances * confidence.member(strangers),
-        ]
-        is_wrong = self._scores.argmax(1) != self.truth, np.ones(len(strangers), bool)
-        weights = (1 - share) * class_balanced(self.truth), is_wrong[1] * share / len(strangers)
-        known = memberships >= threshold
-        stream = np.concat(found)[known], np.concat(is_wrong)[known], np.concat(weights)[known]
-        return least_sure(*stream, trust(self.truth, self._classes, for_spread=True), targets)
-
-    def match(self, head: Head, members: ScoreDistribution) -> PlattScaling | None:
-        """Tells a class's own members from those of other classes, if there are any."""
-        if self._classes < 2:
-            return None
-        if len(self.truth):
-            return PlattScaling.fit(self._own, self._others, class_balanced(self.truth))
-        # Without trials, the examples still show how other classes score.
-        rows = np.arange(len(self._learner.owners))[:: -(-self._classes // _MOST_STRANGERS)]
-        queries = self._learner.examples.take(rows)
-        *_, others = self._tried(HeldOut(rows, head, queries, head.scores(queries)))
-        return PlattScaling.fit(members.sample(), others)
+    def _sure(
+        self, found: Classifier, members: HeldOut, strangers: HeldOut, targets: Targets
+    ) -> tuple[float, str]:
+        """The confidence threshold, and why nothing reaches it if that is so."""
+        if self.classes < 2:
+            return NEVER, "nothing is sure yet, since that takes photos of two classes: add some"
+        cure = "add photos, or run `dynfew evaluate --data=PATH --set_threshold`"
+        if not len(members.rows):
+            cause = "no class has two different photos, and so none can be held out"
+            cause = cause if self.is_fresh.all() else "the model was trained on these examples"
+            return NEVER, f"nothing is sure yet, since {cause}: {cure}"
+        held, truth = HeldOut.joined([members, strangers]), self.owners[members.rows]
+        answers, others = found.answers(held.scores, held.best, held.best), len(strangers.rows)
+        is_wrong = best_class(held.scores) != self.owners[held.rows]
+        share = targets.stranger_share
+        weights = np.r_[(1 - share) * class_balanced(truth), np.full(others, share / others)]
+        is_stranger = np.arange(len(weights)) >= len(truth)
+        stream = Stream(answers.confidence * answers.known, is_wrong, is_stranger, weights)
+        # The margin for few examples: a class of n photos may spend 1 − 1/n of the budget.
+        budget = targets.max_error * np.mean(1 - 1 / np.bincount(self.owners))
+        if sure := stream.lowest_threshold(budget, 1 / targets.max_error / len(truth), True):
+            return max(sure, _LEAST_SURE), ""
+        right = f"{np.sum(~is_wrong[: len(truth)])} of {len(truth)} named rightly"
+        return NEVER, (
+            f"nothing is sure yet, since the held-out examples ({right}) cannot show an error "
+            f"within {targets.max_error:.1%}: {cure}"
+        )

@@ -11,15 +11,14 @@ from dynfew.model.bi_attention import best_matches
 from dynfew.model.classes.background import Background
 from dynfew.model.classes.names import Names
 from dynfew.model.classifier import Classifier
+from dynfew.model.exclusions import EXCLUDED
 from dynfew.model.relational import MOST_EXAMPLES, Relational, representatives
 from dynfew.model.ridge import KernelFeatures, KernelRidge, Landmarks
 
 # A membership is the ridge's score, which knows the rival classes, plus this much of the logit.
 _LOGIT_WEIGHT = 0.1
-# A near copy of an example has a far higher logit, which would skew the spread of the trials.
+# A near copy of an example has a far higher logit, which would skew the spread of held-out scores.
 _HIGHEST_LOGIT = 4.0
-# A membership loses this share of the nearest counter-example's, as far as that is above the next.
-_COUNTER_WEIGHT, _COUNTER_FLOOR = 0.8, 0.1
 # For a heat map, this many landmarks show how well a patch matches images at large.
 _BACKGROUND = 24
 
@@ -36,7 +35,7 @@ class Members(NamedTuple):
     def of(cls, examples: KernelFeatures, owners: np.ndarray) -> "Members":
         counts = np.bincount(owners).astype(np.int32)
         starts = np.cumsum(counts, dtype=np.int32) - counts
-        examples = examples._replace(plain=examples.plain[:, :0])
+        examples = examples._replace(plain=examples.plain[:, :0], colours=examples.plain[:, :0])
         return cls(examples, starts, counts, np.arange(counts.max(), dtype=np.int32))
 
     def similarities(self, queries: KernelFeatures, classes: Array) -> tuple[Array, Array, Array]:
@@ -57,15 +56,15 @@ class Members(NamedTuple):
 
 
 class ClassHead(NamedTuple):
-    """In `ridge` and `members`, each counter-example follows the classes as one of its own."""
+    """In `ridge`, any counter-examples are one more class, which is never an answer."""
 
     landmarks: Landmarks
+    colour_share: Array  # [1], or empty if the examples have no miniatures
     ridge: KernelRidge
     members: Members
     network: Relational
     names: Names
     background: Background
-    classes: Array  # [C]: 0, 1, 2 and so on, for the classes that have photos
 
     @property
     def uses_tiles(self) -> bool:
@@ -75,27 +74,25 @@ class ClassHead(NamedTuple):
         return self.landmarks(images)
 
     def scores(self, queries: KernelFeatures) -> Array:
-        by_photos = self.ridge(self._joint(queries), slice(self.classes.shape[0]))
-        return self.names.scores(by_photos, queries.plain)
+        xp, count = namespace(queries.vector), self.members.counts.shape[0]
+        found = self.ridge(self._joint(queries))
+        counters = xp.concat([found[:, count:], 0 * found[:, :1] + EXCLUDED], 1)
+        classes = self.names.scores(found[:, :count], queries.plain)
+        # Counter-examples have no name, and must lose nothing by that.
+        boost = xp.maximum(xp.max(classes, -1) - xp.max(found[:, :count], -1), 0.0)
+        return xp.concat([classes, (xp.max(counters, -1) + boost)[:, None]], 1)
 
     def membership(self, queries: KernelFeatures, classes: Array) -> Array:
-        xp, count = namespace(queries.vector), self.classes.shape[0]
-        found = self._by_photos(queries, xp.minimum(classes, count - 1))
+        xp = namespace(queries.vector)
+        own = xp.minimum(classes, self.members.counts.shape[0] - 1)
+        logits = xp.minimum(self.network(*self.members.similarities(queries, own)), _HIGHEST_LOGIT)
+        found = self.ridge.of_one(self._joint(queries), own) + _LOGIT_WEIGHT * logits
         found = self.background.unless_unrelated(found, queries, self.members.examples)
-        found = self.names.memberships(found, queries.plain, classes)
-        if self.ridge.weights.shape[0] == count:
-            return found
-        nearest = xp.argmax(self.ridge(self._joint(queries), slice(count, None)), -1)
-        rival = self._by_photos(queries, count + xp.astype(nearest, xp.int32))
-        return found - _COUNTER_WEIGHT * xp.maximum(rival - _COUNTER_FLOOR, 0.0)
-
-    def _by_photos(self, queries: KernelFeatures, classes: Array) -> Array:
-        logits = self.network(*self.members.similarities(queries, classes))
-        logits = namespace(logits).minimum(logits, _HIGHEST_LOGIT)
-        return self.ridge.of_one(self._joint(queries), classes) + _LOGIT_WEIGHT * logits
+        return self.names.memberships(found, queries.plain, classes)
 
     def _joint(self, queries: KernelFeatures) -> Array:
-        return queries.joint(self.landmarks.similarity.attention.share)
+        colour = self.colour_share if self.colour_share.shape[0] else None
+        return queries.joint(self.landmarks.similarity.attention.share, colour)
 
 
 class PhotoClassifier(Classifier, kind="classifier", head=ClassHead):

@@ -26,7 +26,7 @@ def self_trained(
         rows = np.concat([examples, pile[rows]])[order]
         return KernelRidge.fit(rows, both[order], ridge, classes)
 
-    for step in range(1, _ROUNDS + 1):
+    for step in range(1, _ROUNDS + 1) if len(pile) else ():
         scores = fitted(adopted)(pile)
         # A photo would only confirm its own guess, so each half is judged without itself.
         for half, rest in ((adopted[::2], adopted[1::2]), (adopted[1::2], adopted[::2])):

@@ -10,6 +10,7 @@ from dynfew.model.calibration.prior import Expected
 from dynfew.model.classes.calibrated import CalibratingLearner
 from dynfew.model.classes.names import LONE_MEMBERSHIP
 from dynfew.model.classifier import Classifier
+from dynfew.model.exclusions import EXCLUDED
 from dynfew.model.learner import FitInputs
 
 # Brings the cosine between two photos to the scale of that between a photo and a name.
@@ -35,7 +36,8 @@ class ZeroShotHead(NamedTuple):
             nearest = xp.max(products(queries, self.examples), -1, keepdims=True)
             first = xp.maximum(cosines[:, :1], (nearest - _PHOTO_OFFSET) * _PHOTO_SCALE)
             cosines = xp.concat([first, cosines[:, 1:]], 1)
-        return cosines * LONE_MEMBERSHIP.gains + LONE_MEMBERSHIP.offsets
+        scores = cosines * LONE_MEMBERSHIP.gains + LONE_MEMBERSHIP.offsets
+        return xp.concat([scores, 0 * scores[:, :1] + EXCLUDED], 1)
 
     def membership(self, queries: Array, classes: Array) -> Array:
         return pick(self.scores(queries), classes[:, None])[:, 0]
@@ -50,15 +52,12 @@ class ZeroShotLearner(CalibratingLearner):
 
     def __init__(self, given: Features, owners: np.ndarray, inputs: FitInputs) -> None:
         super().__init__(given, owners, inputs)
-        self.examples = self.distinct
-        self.groups = self.owners  # One class has no rival to be tried against, and so no trials.
+        self.examples = given.take(self.originals)
+        self.is_fresh[:] = False  # One class has no rival to be tested against.
 
     def fit(self, rows: np.ndarray) -> ZeroShotHead:
         assert self.inputs.names is not None
         return ZeroShotHead(self.inputs.names, unit(self.examples.vector[rows]))
-
-    def by_photos(self) -> np.ndarray:
-        return np.zeros_like(super().by_photos())
 
     def expected(self) -> Expected:
         """Of names that fit their photos. Nothing here shows whether these do."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from dynfew.base.arrays import namespace, sigmoid
 from dynfew.features import Array, Features
-from dynfew.model.classifier import Answers, Classifier
+from dynfew.model.classifier import Answers, Classifier, best_class
 from dynfew.model.inspection.head import Inspected, InspectionHead
 
 DEFECTIVE = "defective"
@@ -20,9 +20,11 @@ class Inspection(Classifier, kind="inspection", head=InspectionHead):
     head: InspectionHead
     verdicts = DEFECTIVE, "unsure", "good"
 
-    def answers(self, queries: Inspected, scores: Array, best: Array, asked: Array) -> Answers:
+    def answers(self, scores: Array, best: Array, asked: Array) -> Answers:
         xp, calibration = namespace(scores), self.calibration
-        known, is_good = best >= calibration.threshold, calibration.confidence.member(best)
+        # What lets a moved part pass also lets faint defects pass, and so adds no confidence.
+        slack = xp.take(self.head.slack, best_class(scores))
+        known, is_good = best >= calibration.threshold, calibration.member(best - slack)
         passes = sigmoid(calibration.temperature * (best - calibration.threshold))[:, None]
         is_product = xp.arange(scores.shape[1]) < self.head.usual.shape[0]
         return Answers(
@@ -32,7 +34,7 @@ class Inspection(Classifier, kind="inspection", head=InspectionHead):
             calibration.match(asked),
             xp.where(known, is_good, 1 - is_good),
             calibration.verdict(known, is_good),
-            queries.spots(),
+            scores[:, :0],
         )
 
     @property

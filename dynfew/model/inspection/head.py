@@ -1,7 +1,7 @@
 """How far a part's worst spots are from any good part of its product.
 
-Its patches are those of `backbones.tiles`. They give a map of G × G cells, four for each patch of
-the whole image. Examples that have no patches give a map of one cell, from their vectors.
+Its patches are those of the four quarters in `backbones.tiles`, which make a map of G × G cells.
+Examples that have no patches give a map of one cell, from their vectors.
 """
 
 import math
@@ -10,13 +10,16 @@ from typing import NamedTuple
 import numpy as np
 
 from dynfew.backbones.tiles import VIEWS
-from dynfew.base.arrays import in_pieces, namespace, products, sigmoid, unit
+from dynfew.base.arrays import class_means, dense, in_pieces, namespace, products, sigmoid, unit
 from dynfew.features import Array, Features
+from dynfew.images.miniature import miniature
 from dynfew.model.bi_attention import directions
+from dynfew.model.colour import chroma
 
-# The whole image's share in the map. It sees a part's shape, and the quarters its surface.
-_WHOLE = 0.25
-WORST = 8  # A defect covers about this many cells.
+_SMOOTHING = 0.045  # of the side. A defect raises its neighbours too, and noise does not.
+# Scales a cell's colour. A change of lamp then adds 0.01 to its distance, and another hue 0.5.
+_COLOUR = 3.0
+WORST = 0.01  # A defect covers about this share of the cells.
 OF_THE_PEAK = 0.85  # The cells that show a defect are at least this share as far as its worst.
 # A cell that is nearer to a known defect than to any good part gains this share of the difference.
 _KNOWN_DEFECT = 0.5
@@ -30,21 +33,71 @@ _HEAT_STEEPNESS = 10.0
 
 
 class Bank(NamedTuple):
-    """Patches, product after product."""
+    """Patches of good parts, product after product, ready for one matrix product."""
 
-    rows: Array  # int8 [M, k]
+    centres: Array  # [P, 1, k]: each product's mean patch, from which directions are taken
+    rows: Array  # int8 [M, k], all of one length
+    length: Array  # []
+    colours: Array  # [M, 3]: each patch's colour c, then −|c|² / 2 less any handicap
     starts: Array  # [P + 1]
 
     @classmethod
-    def of(cls, by_product: list[np.ndarray]) -> "Bank":
-        starts = np.cumsum([0, *map(len, by_product)], dtype=np.int32)
-        return cls(np.concat(by_product), starts)
+    def of(cls, cells: "Cells", owners: np.ndarray, handicaps: np.ndarray) -> "Bank":
+        """A match in one of the N images is farther by its one of `handicaps` [N]."""
+        order = np.argsort(owners, kind="stable")
+        patches, colours, owners = (
+            cells.patches[order],
+            np.concat(cells.colours[order]),
+            owners[order],
+        )
+        centres = class_means(patches.sum(1) / max(patches.shape[1], 1), owners)[:, None]
+        rows = np.concat(unit(patches - centres[owners]))
+        length = np.float32(127 / np.abs(rows).max(initial=1e-6))
+        starts = np.cumsum([0, *np.bincount(owners) * patches.shape[1]], dtype=np.int32)
+        biases = np.vecdot(colours, colours) / 2 + handicaps[order].repeat(patches.shape[1])
+        colours = np.column_stack([colours, -biases]).astype(np.float32)
+        return cls(centres, np.round(rows * length).astype(np.int8), length, colours, starts)
 
-    def distances(self, patches: Array, product: Array) -> Array:
-        """One minus the cosine [n] of each unit-length patch's best match, wherever that lies."""
-        xp = namespace(patches)
-        own = directions(self.rows[self.starts[product] : self.starts[product + 1]])
-        return 1 - in_pieces(lambda x: xp.max(products(x, own), -1), patches, _PATCHES_AT_ONCE)
+    def centred(self, patches: Array, product: Array) -> Array:
+        """[Q or 1, L, k] to their directions [Q, L, k] from the centre of each `product` [Q]."""
+        return unit(patches - namespace(patches).take(self.centres, product, axis=0))
+
+    def distances(self, cells: "Cells", product: Array) -> Array:
+        """[Q, L]: the least 1 − cosine + |c − c′|² / 2 to any patch of each image's `product`."""
+        xp, patches = namespace(product), self.centred(cells.patches, product)
+        colours = cells.colours[..., : self.colours.shape[1] - 1]
+        bank = xp.concat([xp.astype(self.rows, xp.float32), self.colours], 1)
+        asked = xp.concat([patches / self.length, colours, 0 * patches[..., :1] + 1], -1)
+
+        def nearest(images: Array, own: Array) -> Array:
+            rows = xp.reshape(images, [-1, bank.shape[1]])
+            found = in_pieces(lambda x: xp.max(products(x, own), -1), rows, _PATCHES_AT_ONCE)
+            return xp.reshape(found, [-1, patches.shape[1]])
+
+        def of_one(image: tuple[Array, Array]) -> tuple[Array]:
+            start, end = self.starts[image[1][0]], self.starts[image[1][0] + 1]
+            return (nearest(image[0], bank[start:end]),)
+
+        is_alone = self.starts.shape[0] == 2
+        best = nearest(asked, bank) if is_alone else in_pieces(of_one, (asked, product), 1)[0]
+        return 1 - best + xp.sum(colours * colours, -1) / 2
+
+
+class Cells(NamedTuple):
+    """The patches of N images' quarters in the map's order, and their colours."""
+
+    patches: Array  # [N, G · G, k]
+    colours: Array  # [N, G · G, 2]; empty without miniatures
+
+    @classmethod
+    def of(cls, images: Features) -> "Cells":
+        xp, count = namespace(images.vector), images.patches.shape[1] // VIEWS
+        side = math.isqrt(count)
+        order = np.arange(4 * count).reshape(2, 2, side, side).swapaxes(1, 2).ravel()
+        patches = directions(xp.take(images.patches, count + order, axis=1))
+        if not images.has_miniature:
+            return cls(patches, patches[..., :0])
+        return cls(patches, _COLOUR * chroma(miniature(images.miniature, 2 * side)))
 
 
 class Defects(NamedTuple):
@@ -52,6 +105,19 @@ class Defects(NamedTuple):
 
     rows: Array  # [K, k], of length 1
     others: Array  # [D + 1, K]: 0 where the patch is of that kind, and else beyond any distance
+
+    def applied(self, cosines: Array, distances: Array) -> tuple[Array, Array]:
+        """Raises `distances` [Q, L] where the `cosines` [Q, L, K] show a defect, and names it."""
+        xp, alike = namespace(cosines), cosines - 1
+        # How much nearer each cell is to each kind than to a good part: [Q, D + 1, L].
+        kinds = [xp.max(alike - self.others[n], -1) for n in range(self.others.shape[0])]
+        nearer = distances[:, None] + xp.stack(kinds, 1)
+        is_worst = distances >= OF_THE_PEAK * xp.max(distances, -1, keepdims=True)
+        weights = xp.astype(is_worst, xp.float32)
+        votes = xp.sum(nearer * weights[:, None], -1) / xp.sum(distances * weights, -1)[:, None]
+        votes = xp.concat([votes[:, :-1], xp.maximum(votes[:, -1:], 1 - _NAMED)], 1)
+        raised = distances + _KNOWN_DEFECT * xp.maximum(xp.max(nearer, 1), 0.0)
+        return raised, xp.astype(xp.argmax(votes, -1), xp.int32)
 
 
 class Inspected(NamedTuple):
@@ -64,8 +130,8 @@ class Inspected(NamedTuple):
 
     def worst(self) -> Array:
         """[Q], as a logarithm."""
-        xp = namespace(self.cells)
-        return xp.log(xp.mean(xp.sort(self.cells, -1)[:, -WORST:], -1))
+        xp, count = namespace(self.cells), math.ceil(WORST * self.cells.shape[1])
+        return xp.log(xp.mean(xp.sort(self.cells, -1)[:, -count:], -1))
 
     def spots(self) -> Array:
         """Around each image's worst cell: left, top, right and bottom as shares, [Q, 4]."""
@@ -86,16 +152,16 @@ class Inspected(NamedTuple):
 class InspectionHead(NamedTuple):
     vectors: Array  # [N, d], of length 1
     owners: Array  # [N]
-    whole: Bank
-    quarters: Bank
+    bank: Bank
     defects: Defects
     # Of each product's fresh good parts: the mean and the spread [P] of `Inspected.worst`.
     usual: Array
     spread: Array
+    slack: Array  # [P]: the spreads by which `usual` was raised so that moved parts pass
 
     @property
     def uses_tiles(self) -> bool:
-        return bool(self.whole.rows.shape[1])
+        return bool(self.bank.rows.shape[1])
 
     def describe(self, images: Features) -> Inspected:
         xp = namespace(images.vector)
@@ -104,11 +170,12 @@ class InspectionHead(NamedTuple):
         if not self.uses_tiles:
             cells = xp.maximum(1 - xp.max(cosines, -1, keepdims=True), 1e-4)
             return Inspected(product, cells, 0 * product + self.defects.others.shape[0] - 1)
-
-        def one(rows: tuple[Array, Array]) -> tuple[Array, Array]:
-            return self._inspect(directions(rows[0][0]), rows[1][0])
-
-        return Inspected(product, *in_pieces(one, (images.patches, product), 1))
+        cells, kind = Cells.of(images), 0 * product
+        distances = self.bank.distances(cells, product)
+        if self.defects.rows.shape[0]:
+            both = (self.bank.centred(x, product) for x in (cells.patches, self.defects.rows[None]))
+            distances, kind = self.defects.applied(products(*both), distances)
+        return Inspected(product, xp.maximum(_smoothed(distances), 1e-3), kind)
 
     def scores(self, queries: Inspected) -> Array:
         """[Q, P + D + 1]: 1 for the product, and 1 for what its defect would be called."""
@@ -130,35 +197,15 @@ class InspectionHead(NamedTuple):
         heat = sigmoid(_HEAT_STEEPNESS * (np.log(queries.cells) - limit[:, None]))
         return heat.reshape(len(heat), math.isqrt(heat.shape[1]), -1)
 
-    def _inspect(self, patches: Array, product: Array) -> tuple[Array, Array]:
-        """One image's cells [1, G · G] and kind of defect [1]."""
-        xp, count = namespace(patches), patches.shape[0] // VIEWS
-        side, order = math.isqrt(count), cell_order(count)
-        coarse = (np.arange(2 * side)[:, None] // 2 * side + np.arange(2 * side) // 2).ravel()
-        fine = xp.take(patches[count:], order, axis=0)
-        distances, kind = self.quarters.distances(fine, product), 0 * product
-        if self.defects.rows.shape[0]:
-            to_defects = 1 - products(fine, self.defects.rows)
-            # How much nearer each cell is to each kind than to a good part: [D + 1, G · G].
-            nearer = distances + xp.max(-to_defects - self.defects.others[:, None], -1)
-            is_worst = xp.astype(distances >= OF_THE_PEAK * xp.max(distances), xp.float32)
-            votes = xp.sum(nearer * is_worst, -1) / xp.sum(distances * is_worst)
-            votes = xp.concat([votes[:-1], xp.maximum(votes[-1:], 1 - _NAMED)], 0)
-            kind = xp.astype(xp.argmax(votes), xp.int32)
-            distances += _KNOWN_DEFECT * xp.maximum(xp.max(nearer, 0), 0.0)
-        whole = xp.take(self.whole.distances(patches[:count], product), coarse)
-        cells = ((1 - _WHOLE) * distances + _WHOLE * whole) * _edge_weights(2 * side)
-        return xp.maximum(cells, 1e-3)[None], kind[None]
 
-
-def _edge_weights(side: int) -> np.ndarray:
-    """[side · side]. A part that moves brings something new into view at the image's edge."""
-    inward = np.minimum(np.arange(side) + 0.5, side - 0.5 - np.arange(side)) / side
-    weights = np.interp(np.minimum(inward[:, None], inward), *_EDGE)
-    return weights.ravel().astype(np.float32)
-
-
-def cell_order(count: int) -> np.ndarray:
-    """For each cell of the map, row by row, its place among four quarters of `count` patches."""
-    side = math.isqrt(count)
-    return np.arange(4 * count).reshape(2, 2, side, side).swapaxes(1, 2).ravel()
+def _smoothed(cells: Array) -> Array:
+    """[Q, G · G], less at the edge, where a part that moves brings something new into view."""
+    xp, side = namespace(cells), math.isqrt(cells.shape[1])
+    places = np.arange(side, dtype=np.float32)
+    kernel = np.exp(-(((places[:, None] - places) / (_SMOOTHING * side)) ** 2) / 2)
+    grid = xp.reshape(cells, [-1, side, side])
+    for _ in range(2):
+        grid = xp.linalg.matrix_transpose(dense(grid, kernel / kernel.sum(0)))
+    inward = np.minimum(places + 0.5, side - 0.5 - places) / side
+    weights = np.interp(np.minimum(inward[:, None], inward), *_EDGE).astype(np.float32)
+    return xp.reshape(grid * weights, [-1, side * side])

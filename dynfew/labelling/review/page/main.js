@@ -131,11 +131,12 @@ function header() {
 }
 
 function status() {
-  const { work, error } = state.server;
+  const { work, error, doubt } = state.server;
+  const idle = doubt && `${doubt[0].toUpperCase()}${doubt.slice(1).replaceAll("`", "")}.`;
   return h(
     "div",
     { id: "work", role: "status", class: error ? "error" : null },
-    error ?? (state.pending ? "Saving…" : work && progress(work)),
+    error ?? (state.pending ? "Saving…" : work ? progress(work) : idle),
   );
 }
 

@@ -1,4 +1,4 @@
-"""What follows from the scores of held-out examples alone."""
+"""Makes probabilities of held-out scores: Platt scaling, temperature scaling and shrinkage."""
 
 from typing import NamedTuple
 
@@ -9,12 +9,7 @@ from dynfew.features import Array
 
 _RIVALS = 100
 _TEMPERATURES = np.geomspace(1, 1000, 49, dtype=np.float32)
-# The prior is worth this many trials, for a mean and for a spread.
-_TRIALS = 3.0, 6.0
-# For classes that have no trials of their own, it is worth this many other classes.
-_CLASSES = 1.0, 3.0
-# Trials of one class are alike: it takes this many to say half of what the class can.
-_HALF_A_CLASS = 2
+_PRIOR_EXAMPLES = 3  # The prior is worth this many held-out examples for a mean.
 
 
 class PlattScaling(NamedTuple):
@@ -43,9 +38,13 @@ class PlattScaling(NamedTuple):
             p = sigmoid(x @ line)
             curvature = x.T * (weights * p * (1 - p)) @ x + 1e-6 * np.eye(2)
             line -= np.linalg.solve(curvature, x.T @ (weights * (p - target)))
-        # A higher score never means less likely, even if these few trials say so.
+        # A higher score never means less likely, even if these few scores say so.
         slope = max(line[0], 1e-3) / spread
         return cls(np.float32(slope), np.float32(line[1] - slope * mean))
+
+    def at(self, share: float) -> "PlattScaling":
+        """Where the chance beforehand is this `share`."""
+        return self._replace(offset=np.float32(self.offset + np.log(share / max(1 - share, 1e-3))))
 
     def __call__(self, scores: Array) -> Array:
         return sigmoid(scores * self.slope + self.offset)
@@ -57,7 +56,7 @@ def best_temperature(scores: np.ndarray, owners: np.ndarray) -> float:
     rivals = -np.sort(-scores[~is_own].reshape(len(owners), -1))[:, :_RIVALS]
     margins = np.column_stack([scores[is_own], rivals]) - scores[is_own][:, None]
     top = margins.max(1)
-    # As in Platt scaling: were every trial right, the next might still go to the runner-up.
+    # As in Platt scaling: were every answer right, the next might still go to the runner-up.
     doubt = -margins[:, 1] / (len(owners) + 2)
     losses = [
         np.log(np.exp(t * (margins - top[:, None])).sum(1)) + t * (top + doubt)
@@ -72,15 +71,13 @@ def class_balanced(owners: np.ndarray) -> np.ndarray:
     return weights / weights.sum()
 
 
-def trust(owners: np.ndarray, classes: int, for_spread: bool = False) -> float:
-    """How far trials of the classes `owners` [Q] outweigh the prior, from 0 to 1.
+def shrinkage(owners: np.ndarray, classes: int, for_spread: bool = False) -> float:
+    """The weight, from 0 to 1, of held-out examples of the classes `owners` [Q] against the prior.
 
-    They speak for their own classes by their number, and for the rest by their variety.
+    For their own classes they count by their number, and for the rest by their number of classes.
+    A spread takes twice the evidence that a mean does.
     """
-    weights, sizes = class_balanced(owners), np.bincount(owners)
-    count, variety = 1 / (weights @ weights), (sizes / (sizes + _HALF_A_CLASS)).sum()
-    tried = np.count_nonzero(sizes) / classes
-    return float(
-        tried * count / (count + _TRIALS[for_spread])
-        + (1 - tried) * variety / (variety + _CLASSES[for_spread])
-    )
+    weights, tested = class_balanced(owners), len(np.unique(owners))
+    counts = np.array([1 / (weights @ weights), tested])
+    own, rest = counts / (counts + _PRIOR_EXAMPLES * (1 + for_spread))
+    return float(own * tested / classes + rest * (1 - tested / classes))
