@@ -218,7 +218,7 @@ def _are_new(labels: list[str | None], photos: list[Features], contents: Content
     order = order[np.isin(owners[order], owners[: len(known)])]
     images, found = Features.concatenate([given, Features.stack(photos)]), np.arange(len(owners))
     classes = np.unique(owners[order], return_inverse=True)[1]
-    found[order] = order[originals(images.take(order), classes)]
+    found[order] = order[originals(images.take(order), classes, None, contents.learner.are_parts)]
     return [*~np.isin(found[len(known) :], found[: len(known)])]
 
 

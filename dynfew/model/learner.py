@@ -59,12 +59,13 @@ class Learner(abc.ABC):
     """Fits a head to all or some of a gallery's photos. All versions of one have a single row."""
 
     examples: Any  # each photo's original, as `Head.describe` gives it
+    are_parts = False  # see `originals`
 
     def __init__(self, given: Features, owners: np.ndarray, inputs: FitInputs) -> None:
         self.given, self.inputs, counters = given, inputs, inputs.counter_examples
         self.exclusions = Exclusions.fit(given.vector, inputs.blanks, counters and counters.vector)
         # Each photo's row among the given examples, and each example's among the photos.
-        found = originals(given, owners, inputs.declared)
+        found = originals(given, owners, inputs.declared, self.are_parts)
         self.originals, self.photos = np.unique(found, return_inverse=True)
         self.owners = owners[self.originals]
         self.classes = int(owners.max(initial=-1)) + 1  # that have photos

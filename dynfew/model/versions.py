@@ -23,19 +23,23 @@ _ROWS_AT_ONCE, _PAIRS, _NEIGHBOURS, _REFINED = 500, 20_000, 24, 3
 
 
 def originals(
-    images: Features, owners: np.ndarray | None, declared: np.ndarray | None = None
+    images: Features,
+    owners: np.ndarray | None,
+    declared: np.ndarray | None = None,
+    are_parts: bool = False,
 ) -> np.ndarray:
     """For each image [N], the row of the one that stands for its photo.
 
     Without `owners` they are a pile, in which most pairs are of different classes. Classmates with
-    equal values in `declared` [N] are known to be versions.
+    equal values in `declared` [N] are known to be versions. If they `are_parts` of products, even
+    a few are expected to be alike, and are measured only against each other.
     """
     vectors, found = unit(images.vector), np.arange(len(images.vector))
     classes = np.split(found.copy(), [] if owners is None else np.flatnonzero(np.diff(owners)) + 1)
     between = distance_between_classes(vectors, owners) if len(classes) > 1 else np.inf
     neighbours = min(_NEIGHBOURS, _REFINED + _PAIRS // max(len(found), 1))
     for number, own in enumerate(classes):
-        is_small = len(own) <= _SMALL_CLASS and len(classes) > 1
+        is_small = len(own) <= _SMALL_CLASS and len(classes) > 1 and not are_parts
         # In the order of a sum over half the channels, near vectors stay in one block.
         own = own[np.argsort(vectors[own, ::2].sum(1), kind="stable")]
         for rows in np.array_split(own, -(-len(own) // _ROWS_AT_ONCE)) if len(own) > 1 else ():

@@ -71,6 +71,7 @@ class InspectionLearner(Learner):
     """A good part is held out against the others, and so is each of its moved copies."""
 
     examples: Inspected  # Each was described by a head that lacked it, if there is one.
+    are_parts = True
 
     def __init__(
         self,
