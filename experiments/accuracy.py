@@ -35,9 +35,7 @@ def gallery(episodes: Sequence[Episode], inputs: FitInputs) -> Answers:
 
 
 def without_patches(episodes: Sequence[Episode], inputs: FitInputs) -> Answers:
-    bare = Examples(
-        **{x: getattr(episodes[0].table, x) for x in ("labels", "starts", "counts", "rows")}
-    )
+    bare = dataclasses.replace(episodes[0].table, patches=None)
     return gallery([dataclasses.replace(episode, table=bare) for episode in episodes], inputs)
 
 

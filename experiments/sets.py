@@ -61,29 +61,15 @@ def images(name: str) -> ImageSet:
     return {classes[index][0]: classes[index][1][:each] for index in picks}
 
 
-@dataclasses.dataclass(frozen=True)
-class Table(Examples):
-    """With all that a gallery sees of its images."""
-
-    miniatures: np.ndarray | None = None
-
-    def select(self, classes: np.ndarray) -> "Table":
-        return dataclasses.replace(self, **vars(super().select(classes)))
-
-    def features(self, rows: np.ndarray | slice) -> Features:
-        found = super().features(rows)
-        return found if self.miniatures is None else found._replace(miniature=self.miniatures[rows])
-
-
 @functools.cache
-def raw(backbone: str, name: str) -> Table:
+def raw(backbone: str, name: str) -> Examples:
     """With `patches` [N, 49, C] as float16. They are kept under --runs."""
     classes = images(name)
     found = _kept(backbone, name, lambda: embed(backbone, classes)._asdict())
     small = _kept("miniatures", name, lambda: {"all": miniature(load_pixels(classes, 224).rows)})
     counts = np.array([*map(len, classes.values())])
     tables = found["vector"], found["patches"], small["all"]
-    return Table([*classes], np.cumsum(counts) - counts, counts, *tables)
+    return Examples([*classes], np.cumsum(counts) - counts, counts, *tables)
 
 
 def name_vectors(name: str) -> np.ndarray:

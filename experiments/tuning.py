@@ -34,6 +34,7 @@ from dynfew.model.similarity import Similarity
 from dynfew.model.tuning import GENERAL, TUNED, Tuning
 from dynfew.model.whitening import Whitening
 from dynfew.settings import DEFAULT_BACKBONE
+from dynfew.training.examples import Examples
 from experiments import common, networks, sets, similarities
 
 SHIP = flags.DEFINE_bool("ship", False, "Also write the package's files.")
@@ -72,7 +73,7 @@ def _kept(kind: type[T], make: Callable[[], T], *name: object) -> T:
 
 def _known(
     backbone: str, name: str, share: float, focus: float, used: Networks
-) -> tuple[sets.Table, FitInputs]:
+) -> tuple[Examples, FitInputs]:
     """A set whose matches are looked up by each image's one "patch", which is its row number.
 
     It has no miniatures, since the tuning is also for callers that have none.
@@ -228,7 +229,7 @@ def general() -> Tuning:
     return _kept(Tuning, make, "tuning", GENERAL)
 
 
-def task(backbone: str, name: str, looked_up: bool = True) -> tuple[sets.Table, FitInputs]:
+def task(backbone: str, name: str, looked_up: bool = True) -> tuple[Examples, FitInputs]:
     """A set's features, and an untrained gallery's inputs, as if the set had never been seen.
 
     Matches that are `looked_up` are the same and cost nothing, but serve only the set's own images.

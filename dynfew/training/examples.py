@@ -23,6 +23,7 @@ class Examples:
     counts: np.ndarray
     rows: np.ndarray
     patches: np.ndarray | None = None
+    miniatures: np.ndarray | None = None
 
     @classmethod
     def stacked(cls, labels: list[str], counts: Sequence[int], *tables: np.ndarray) -> "Examples":
@@ -32,12 +33,14 @@ class Examples:
     def select(self, classes: np.ndarray) -> "Examples":
         """Some of the classes, over the same rows."""
         labels = [self.labels[index] for index in classes]
-        return Examples(labels, self.starts[classes], self.counts[classes], self.rows, self.patches)
+        starts, counts = self.starts[classes], self.counts[classes]
+        return dataclasses.replace(self, labels=labels, starts=starts, counts=counts)
 
     def features(self, rows: np.ndarray | slice) -> Features:
         if self.patches is None:
             return Features.of_vectors(self.rows[rows])
-        return Features(self.rows[rows], self.patches[rows])
+        small = None if self.miniatures is None else self.miniatures[rows]
+        return Features(self.rows[rows], self.patches[rows], small)
 
     def owners(self) -> np.ndarray:
         """The class of each of `indices`."""
@@ -83,10 +86,10 @@ def collect(classes: ImageSet, results: Iterable[Sequence[np.ndarray] | str]) ->
 
 
 def load_features(classes: ImageSet, embedder: Embedder, *, patches: bool = True) -> Examples:
-    """The vectors of a whole image set, and if asked its `patches`."""
+    """The vectors of a whole image set, and if asked its `patches` and miniatures."""
     results = embedder([path for paths in classes.values() for path in paths], cached=True)
     return collect(
-        classes, (r.features[: 1 + patches] if r.features else str(r.error) for r in results)
+        classes, (r.features[: 1 + 2 * patches] if r.features else str(r.error) for r in results)
     )
 
 
