@@ -9,7 +9,8 @@ from dynfew.features import Array
 
 _RIVALS = 100
 _TEMPERATURES = np.geomspace(1, 1000, 49, dtype=np.float32)
-_PRIOR_EXAMPLES = 3  # The prior is worth this many held-out examples for a mean.
+# The prior is worth this many examples and classes: for a mean, and for a spread.
+_PRIOR = (3, 1), (6, 3)
 
 
 class PlattScaling(NamedTuple):
@@ -74,10 +75,10 @@ def class_balanced(owners: np.ndarray) -> np.ndarray:
 def shrinkage(owners: np.ndarray, classes: int, for_spread: bool = False) -> float:
     """The weight, from 0 to 1, of held-out examples of the classes `owners` [Q] against the prior.
 
-    For their own classes they count by their number, and for the rest by their number of classes.
-    A spread takes twice the evidence that a mean does.
+    For their own classes they count by their number, and for the rest by their number of classes,
+    where a class of n weighs n / (n + 2).
     """
-    weights, tested = class_balanced(owners), len(np.unique(owners))
-    counts = np.array([1 / (weights @ weights), tested])
-    own, rest = counts / (counts + _PRIOR_EXAMPLES * (1 + for_spread))
-    return float(own * tested / classes + rest * (1 - tested / classes))
+    weights, sizes = class_balanced(owners), np.bincount(owners)
+    counts = np.array([1 / (weights @ weights), np.sum(sizes / (sizes + 2))])
+    own, rest = counts / (counts + _PRIOR[for_spread])
+    return float(rest + (own - rest) * np.count_nonzero(sizes) / classes)
