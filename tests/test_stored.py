@@ -168,7 +168,7 @@ def test_products_defects_strangers_and_descriptions_stay(stored):
     assert (summary.kind, summary.max_error, summary.strangers) == ("inspection", 0.02, 1)
     examples = gallery.examples("nut")[0], *gallery.examples(strangers=True)
     nut, stranger = gallery.predict([gallery.picture(each.id) for each in examples])
-    assert (nut.verdict, nut.label, stranger.known) == ("good", "nut", False)
+    assert (nut.known, nut.label, stranger.known) == (True, "nut", False)
     assert dynfew.Gallery(stored / "names.sqlite").descriptions()["BT"] == "a blue tit"
     assert Predictor(stored / "names.sqlite").labels == ("BT", "wren")
 
