@@ -11,6 +11,7 @@ import wrapt
 from dynfew.api.gallery import Gallery
 from dynfew.api.networks import embed, evaluate, export, pretrain, train
 from dynfew.api.piles import list_images, suggest
+from dynfew.api.serving import serve
 from dynfew.errors import DynfewError
 from dynfew.gallery.answers import Prediction, Suggestion
 from dynfew.images.thumbnails import thumbnail
@@ -38,6 +39,7 @@ __all__ = [
     "export",
     "list_images",
     "pretrain",
+    "serve",
     "suggest",
     "thumbnail",
     "train",

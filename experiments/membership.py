@@ -1,27 +1,29 @@
 """Is it this class? Hilliard's network on sets that it was trained without, beside a fixed rule.
 
-usage: python -m experiments.membership [membership] [birds]
+usage: python -m experiments.membership [membership] [birds] [--ship]
 """
 
-import functools
 from collections.abc import Callable
 
 import numpy as np
 
+from dynfew.base import storage
+from dynfew.base.arrays import sigmoid
 from dynfew.base.storage import Json
 from dynfew.model.opening import open_model
-from dynfew.model.relational import Relational
+from dynfew.model.tuning import TUNED
 from dynfew.settings import DEFAULT_BACKBONE, DEFAULT_SHOTS
-from dynfew.training.batcher import STRANGER, Batcher
 from dynfew.training.evaluation.benchmark import mean_and_interval
-from dynfew.training.examples import Examples, load_features
-from experiments import common, networks, sets, tuning
+from dynfew.training.examples import load_features
+from experiments import common, sets, shots
+from experiments.shots import IS_MEMBER
 from experiments.similarities import of_tasks
+from experiments.tuning import SHIP
 
-# Above 0 is yes: [B, Q], from the similarities of queries [B, Q, n, 2] and examples [B, n, n, 2].
+# Above 0 is yes: [B, Q], from the rows of examples [B, n] and of queries [B, Q].
 Method = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
-_TASKS, _QUERIES = 2000, 4
+_DRAWS = 10
 
 
 def _fixed_rule(to_query: np.ndarray, among: np.ndarray, share: float) -> np.ndarray:
@@ -37,81 +39,76 @@ def _fixed_rule(to_query: np.ndarray, among: np.ndarray, share: float) -> np.nda
     return likeness - np.where(apart > 0.01, np.maximum(threshold, 1 - 1.5 * apart), threshold)
 
 
-def _network(network: Relational) -> Method:
-    def logits(to_query: np.ndarray, among: np.ndarray) -> np.ndarray:
-        size, used = len(network.usual), np.ones_like(among[:, :1, :, 0])
-        return network(to_query[..., :size], among[:, None, ..., :size], used)
+def _methods(images: shots.Set, photos: np.ndarray) -> dict[str, Method]:
+    """`photos` are the rows of the domain's unlabelled images."""
 
-    return logits
+    def rule(share: float) -> Method:
+        return lambda *rows: _fixed_rule(*of_tasks(images.similarities, *rows), share)
 
+    def network(size: int, is_measured: bool) -> Method:
+        calibration, guess = shots.tuned(images.name)
+        domain = images.measured(photos, calibration) if is_measured else images.guessed(guess)
+        return lambda support, query: images.logits(*domain, size, (support, query))
 
-def _methods(name: str, usual: np.ndarray) -> dict[str, Method]:
-    by_vectors, by_patches = tuning.networks_of(DEFAULT_BACKBONE, name)
     return {
-        "The rule of 0.2": functools.partial(_fixed_rule, share=0.4),
-        "The network": _network(by_patches),
-        "Without pairs": _network(tuning.networks_of(DEFAULT_BACKBONE, name, False).by_patches),
-        "Told the usual distance": _network(by_patches.in_domain(usual, is_measured=True)),
-        "Vectors alone: the rule of 0.2": functools.partial(_fixed_rule, share=0),
-        "Vectors alone: the network": _network(by_vectors),
+        "The rule of 0.2": rule(0.4),
+        "`patch_shot`": network(2, False),
+        "`patch_shot` with 20 photos": network(2, True),
+        "The rule of 0.2 on vectors": rule(0),
+        "`shot`": network(1, False),
+        "`shot` with 20 photos": network(1, True),
     }
 
 
-def _accuracies(method: Method, classes: Examples, similarities: np.ndarray) -> Json:
-    found = {}
-    for count in DEFAULT_SHOTS:
-        _, support, query, target = Batcher(classes, [count], 1, _QUERIES, _TASKS).indices(0)
-        said = method(*of_tasks(similarities, support[:, 0], query)) > 0
-        found[str(count)] = mean_and_interval((said == (target != STRANGER)).mean(1))
-    return found
+def _figures(images: shots.Set, crops: np.ndarray | None = None) -> Json:
+    """Each draw of unlabelled photos has its own tasks, in which those photos have no part."""
+    owners, rng = images.owners, np.random.default_rng(0)
+    logits: dict[str, dict[str, list[np.ndarray]]] = {}
+    for photos, rest in images.draws(_DRAWS, 0):
+        tasks = {str(n): shots.tasks(owners, rest, n, rng) for n in DEFAULT_SHOTS}
+        if crops is not None:
+            support, query = shots.tasks(owners, rest, 1, rng, crops)
+            crop = len(owners) + np.searchsorted(crops, support)
+            tasks |= {"alone": (support, query), "with_crop": (np.hstack([support, crop]), query)}
+        for title, method in _methods(images, photos).items():
+            for key, rows in tasks.items():
+                logits.setdefault(title, {}).setdefault(key, []).append(method(*rows))
+    return {
+        title: {key: _summary(np.concat(each)) for key, each in found.items()}
+        for title, found in logits.items()
+    }
 
 
-def _with_a_crop(method: Method, name: str, classes: Examples, similarities: np.ndarray) -> Json:
-    """The shares of members and strangers accepted, by one example and by that with its crop."""
-    owners, (rows, _) = classes.owners(), sets.cropped(DEFAULT_BACKBONE, name)
-    query = np.tile(np.arange(len(owners)), (len(rows), 1))
-    is_member = owners[rows, None] == owners
-    kinds = is_member & (query != rows[:, None]), ~is_member
-    supports = rows[:, None], np.column_stack([rows, len(owners) + np.arange(len(rows))])
-    said = (method(*of_tasks(similarities, support, query)) > 0 for support in supports)
-    return dict(
-        zip(("alone", "with_crop"), ([x[k].mean() for k in kinds] for x in said), strict=True)
-    )
+def _summary(logits: np.ndarray) -> Json:
+    """Of logits [B, 4]. The sizes of the `gaps` add up to the calibration error of "yes"."""
+    said, chances = logits > 0, sigmoid(logits)
+    bins = np.minimum(10 * chances, 9).astype(int).ravel()
+    return {
+        "accuracy": mean_and_interval((said == IS_MEMBER).mean(1)),
+        "accepted": [said[:, IS_MEMBER].mean(), said[:, ~IS_MEMBER].mean()],
+        "gaps": (np.bincount(bins, (chances - IS_MEMBER).ravel(), 10) / len(bins)).tolist(),
+    }
 
 
 def membership() -> Json:
-    """`unseen` is on every second class. The recipe for training was chosen on the others."""
-    found: Json = {}
-    for name in sets.ALL:
-        domain = tuning.domain(DEFAULT_BACKBONE, name, name)
-        classes, similarities = domain
-        unseen = classes.select(np.arange(1, len(classes.counts), 2))
-        found[name] = {
-            title: {
-                "accuracy": _accuracies(method, classes, similarities),
-                "unseen": _accuracies(method, unseen, similarities),
-                "accepted": _with_a_crop(method, name, classes, similarities),
-            }
-            for title, method in _methods(name, domain.usual).items()
-        }
-    return {"sets": found}
+    if SHIP.value:
+        storage.save(TUNED / "shots.npz", {}, storage.flattened(shots.tuned(None)))
+    crops = {name: sets.cropped(DEFAULT_BACKBONE, name)[0] for name in sets.ALL}
+    return {"sets": {name: _figures(shots.of_set(name), crops[name]) for name in sets.ALL}}
 
 
 def birds() -> Json:
     """Ten images of each of CUB's 200 species, with the networks that were trained without CUB."""
     species = {name: paths[:10] for name, paths in common.splits_of("cub200")["all"].items()}
-    classes = load_features(species, open_model(None, DEFAULT_BACKBONE).embedder())
-    assert classes.patches is not None
-    similarity = (
-        tuning.tuned(DEFAULT_BACKBONE, "CUB").verifier(classes.patches.shape[1:]).similarity
-    )
-    images = similarity.prepared(classes.features(slice(None)))
-    table = np.zeros((len(images.vector), len(images.vector), 2), np.float32)
-    for row in range(len(table)):
+    model = open_model(None, DEFAULT_BACKBONE)
+    classes, similarity = load_features(species, model.embedder()), model.fit_inputs.verifier[0]
+    given = classes.features(slice(None))
+    images, size = similarity.prepared(given), len(given.vector)
+    table = np.zeros((size, size, 2), np.float32)
+    for row in range(size):
         [found] = similarity(images.take([row]), images.take(slice(row, None)))
         table[row, row:] = table[row:, row] = found
-    methods = _methods("CUB", networks.Domain(classes, table).usual)
-    return {"methods": {name: _accuracies(x, classes, table) for name, x in methods.items()}}
+    return {"methods": _figures(shots.Set("CUB", classes.owners(), given.vector, table))}
 
 
 if __name__ == "__main__":

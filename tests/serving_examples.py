@@ -13,10 +13,11 @@ CURL = dict(
         strict=True,
     )
 )
-[GRPC] = [code for code in re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL) if "grpc" in code]
+CLIENT, GRPC, _ = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
 
 def write_photos(folder):
-    """Three new views of the class "café x"."""
+    """Three new views of the class "café x", and one of another."""
     for variant, name in enumerate(("photo", "first", "second"), 90):
         picture(2, variant).save(folder / f"{name}.jpg", quality=95)
+    picture(4, 90).save(folder / "other.jpg", quality=95)

@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 
 from dynfew.backbones.weights.catalogue import RECORDS
+from dynfew.base.arrays import unit
 from dynfew.base.runtime import tf
 from dynfew.features import Features
+from dynfew.model.domain import Measured
 from dynfew.model.relational import representatives
-from dynfew.model.tuning import GENERAL, shipped
+from dynfew.model.tuning import GENERAL, ShotTuning, shipped
 from dynfew.training.distortion import distorted, noise_for
 from tests.helpers import with_patches
 
@@ -54,6 +56,35 @@ def test_order_padding_and_other_queries_change_nothing(count):
     for row in range(3):
         found = VERIFIER(padded, used, Features(*(x[None, None] for x in query.take(row))))
         assert found.item() == pytest.approx(expected[row], abs=1e-3)
+
+
+def test_a_measured_domain_gives_the_cosine_about_its_photos_mean():
+    vectors, similarity = unit(np.random.default_rng(0).normal(3, 1, (22, 32))), VERIFIER.similarity
+    photos, pair = Features.of_vectors(vectors[2:]), Features.of_vectors(vectors[None, :2])
+    domain = Measured.of(similarity, photos, None)
+    [(a, b)], centred = domain.scales(similarity, pair, pair), unit(vectors - vectors[2:].mean(0))
+    found = domain.rescaled(1 - vectors[:1] @ vectors[1], a, b)
+    assert found == pytest.approx((1 - centred[0] @ centred[1]) * 21 / 20)
+
+
+@pytest.mark.parametrize("shared", [0, 2, 8])
+def test_with_photos_it_does_not_matter_how_narrow_a_domain_is(shared):
+    rng = np.random.default_rng(0)
+    vectors = shared + rng.normal(size=(40, 1, 256)) + 0.6 * rng.normal(size=(40, 3, 256))
+    unrelated = rng.normal(size=(20, 1, 256))
+    photos = VERIFIER.similarity.prepared(Features.of_vectors(vectors[20:, 0]))
+    domain = Measured.of(VERIFIER.similarity, photos, ShotTuning.load().calibration)
+    query = np.concat([vectors[:20, 1:2], np.roll(vectors[:20, 2:], 1, 0), unrelated], 1)
+    task = Features.of_vectors(vectors[:20, :1]), np.ones((20, 1)), Features.of_vectors(query)
+    members, strangers, others = (VERIFIER(*task, domain) > 0).mean(0)
+    assert members == 1 and strangers <= 0.1 and others <= (0 if shared else 0.1)
+
+
+def test_a_longer_vector_means_a_narrower_domain_unless_a_caller_rescaled_it():
+    guess = ShotTuning.load().guess
+    images = Features.of_vectors(np.array([[11.5], [13], [1]]))
+    wide, narrow, rescaled = guess.scales(None, images, images)[:, 0]
+    assert narrow < rescaled == guess.usual[0] < wide
 
 
 def test_a_large_class_is_seen_at_even_steps_from_its_nearest_example():

@@ -16,6 +16,7 @@ from tensorflow_serving.config import model_server_config_pb2
 import dynfew
 from dynfew.backbones.weights.registry import load_backbone
 from dynfew.model.model import Model
+from dynfew.model.opening import open_model
 from dynfew.serving.export import checks, saved_model
 from dynfew.serving.export.signatures import Servable
 from tests.cpp_runtime import serving
@@ -110,3 +111,15 @@ def test_a_base_path_keeps_its_kind_and_no_export_names_a_local_folder(model, ga
     backbone = load_backbone("conv4", width=0.1)
     backbone.spec = dataclasses.replace(backbone.spec, source="/home/someone/presets/mine")
     assert saved_model._describe(Servable(Model.of(backbone)), [])["backbone"] == "mine"
+
+
+def test_the_domain_needs_different_photos_and_export_says_when_it_has_none(
+    backbone, photos, tmp_path, caplog
+):
+    [file] = photos.glob("2/*")
+    for unlabelled, message in (([file] * 20 + [b"text"], "1 different photo"), ("", "empty")):
+        with pytest.raises(dynfew.DynfewError, match=message):
+            dynfew.export(backbone=backbone, output=tmp_path, unlabelled=unlabelled)
+    assert not any(tmp_path.iterdir()) and "--unlabelled" not in caplog.text
+    assert saved_model._describe(Servable(open_model(None, backbone)), [])["domain"] is None
+    assert "--unlabelled" in caplog.text

@@ -48,10 +48,12 @@ def eventually(condition):
 
 
 @contextlib.contextmanager
-def served(gallery, **options):
+def served(gallery=None, **options):
     ready, stop = queue.Queue(), threading.Event()
     with ThreadPoolExecutor(1) as pool:
-        done = pool.submit(gallery.serve, port=0, on_ready=ready.put, stop=stop, **options)
+        done = pool.submit(
+            (gallery or dynfew).serve, port=0, on_ready=ready.put, stop=stop, **options
+        )
         try:
             yield ready.get(timeout=60)
         finally:
@@ -181,7 +183,7 @@ def test_a_million_rows_are_refused_without_being_built(start):
     tracemalloc.start()
     try:
         with pytest.raises(RequestEntityTooLarge):
-            wire.read_request(body, live.SIGNATURES)
+            wire.read_request(body, lambda _: {"images": wire.Tensor(object)})
         assert tracemalloc.get_traced_memory()[1] < len(body)
     finally:
         tracemalloc.stop()
@@ -297,10 +299,8 @@ def test_only_this_machine_is_answered_without_a_token(address, enrolled):
 
 
 def test_overload_is_refused_while_the_rest_wait(enrolled, monkeypatch):
-    original, release = live.Version.serving_default, threading.Event()
-    monkeypatch.setattr(
-        live.Version, "serving_default", lambda *x, **y: release.wait() and original(*x, **y)
-    )
+    original, release = live._classify, threading.Event()
+    monkeypatch.setattr(live, "_classify", lambda *x, **y: release.wait() and original(*x, **y))
     with served(enrolled) as address, ThreadPoolExecutor(20) as pool:
         replies = [pool.submit(ask, address, body=PHOTO) for _ in range(20)]
         deadline = time.monotonic() + 30

@@ -1,8 +1,10 @@
 """Exports, run in TensorFlow's C++ runtime."""
 
+import io
 import json
 import subprocess
-from base64 import b64decode
+import urllib.request
+from base64 import b64decode, b64encode
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ import dynfew
 from dynfew.base.runtime import tf
 from dynfew.features import Features
 from dynfew.images import reading
+from dynfew.model import domain_photos
 from dynfew.model.opening import open_model
 from dynfew.serving.export.decoding.pixels import decode
 from dynfew.serving.export.warmup import sample_request
@@ -21,6 +24,7 @@ from tests import image_forms, serving_examples
 from tests.conftest import CLASSES
 from tests.cpp_runtime import InvalidArgumentError, meta_graph, serving
 from tests.helpers import encode, picture
+from tests.test_serve import ask, served
 
 FORMS = image_forms.servable_forms()
 REFUSED = image_forms.unusable_files() | {k: v[0] for k, v in image_forms.other_forms().items()}
@@ -38,6 +42,12 @@ def of_model(model, tmp_path_factory):
 def of_gallery(enrolled, tmp_path_factory):
     with serving(enrolled.export(tmp_path_factory.mktemp("export"))) as session:
         yield session
+
+
+@pytest.fixture(scope="module")
+def model_server(model):
+    with served(model=model) as address:
+        yield address
 
 
 @pytest.fixture(params=["of_model", "of_gallery"])
@@ -62,6 +72,17 @@ def close(found, expected, tolerance=1e-4):
     np.testing.assert_allclose(found, expected, atol=tolerance)
 
 
+def request_for(signature):
+    specs = {k: tf.TensorSpec(x.tensor_shape, x.dtype) for k, x in signature.inputs.items()}
+    return {key: x.copy() for key, x in sample_request(specs, "d").items()}
+
+
+def live(model, trained, *task):
+    photos = domain_photos.chosen(model, None, trained)
+    verifier = model.fit_inputs.verifier
+    return verifier(*task, domain_photos.domain_of(model, verifier.similarity, photos))[:, 0]
+
+
 def test_the_signatures_are_plain_float32_graphs(of_model, of_gallery):
     compared = {"n_way", *(f"shot_{n}" for n in (1, 2, 3, 4, 5, "any"))}
     shared = {"embed", "embed_patches", "serving_default"} | compared
@@ -74,24 +95,23 @@ def test_the_signatures_are_plain_float32_graphs(of_model, of_gallery):
         assert not any("PyFunc" in node.op or node.attr["T"].type == tf.bfloat16 for node in nodes)
         description = json.loads((session.export / "assets.extra/dynfew.json").read_text())
         assert set(description["signatures"]) == set(session.signatures)
-        assert description["feature_size"] == SIZE
+        assert (description["feature_size"], description["max_examples"]) == (SIZE, 256)
+        source = "the training photos" if session is of_model else "the gallery's examples"
+        assert description["domain"] == {"measured_on": source, "photos": 32}
 
 
 def test_every_signature_runs_in_the_servers_runtime(of_model, of_gallery):
     for session in (of_model, of_gallery):
         for name, signature in session.signatures.items():
-            specs = {k: tf.TensorSpec(x.tensor_shape, x.dtype) for k, x in signature.inputs.items()}
-            outputs = session(name, **sample_request(specs, "d"))
+            outputs = session(name, **request_for(signature))
             assert {*map(len, outputs.values())} == {1} and all(outputs.get("ok", [True])), name
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 4, 5, 9, 40])
 def test_shot_signatures_agree_with_the_live_network(of_model, model, count):
     support, query = random(3, count, SIZE), random(3, SIZE)
-    verifier, used = open_model(model, None).fit_inputs.verifier, np.ones((3, count), np.float32)
-    expected = verifier(Features.of_vectors(support), used, Features.of_vectors(query[:, None]))[
-        :, 0
-    ]
+    images = Features.of_vectors(support), Features.of_vectors(query[:, None])
+    expected = live(open_model(model, None), model, images[0], np.ones((3, count), "f"), images[1])
     close(
         of_model("shot_any", support=support, count=[count] * 3, query=query)["logit"],
         expected,
@@ -139,6 +159,16 @@ def test_a_bad_request_is_an_invalid_argument(either, case):
     name, inputs = BAD_REQUESTS[case]
     with pytest.raises(InvalidArgumentError):
         either(name, **{"support": random(1, 2, SIZE), "query": random(1, SIZE)} | inputs)
+
+
+@pytest.mark.parametrize("value", [0, 1e-20, -1])
+def test_features_that_no_photo_gives_are_refused_in_every_signature(either, value):
+    for name, signature in either.signatures.items():
+        for key in (key for key, x in signature.inputs.items() if x.dtype == tf.float32):
+            request = request_for(signature)
+            request[key][(0, -1) if key.startswith("support") else 0] = value
+            with pytest.raises(InvalidArgumentError, match="cannot read"):
+                either(name, **request)
 
 
 def test_a_model_compares_images(of_model):
@@ -219,8 +249,8 @@ def test_a_papers_head_answers_its_own_shots(backbone, training_data, tmp_path):
         )
 
 
-def test_a_gallerys_shots_are_its_own_calibrated_networks(of_gallery, enrolled):
-    verifier, rng = enrolled._predictor().classifier.verifier, np.random.default_rng(0)
+def test_a_gallerys_shots_go_by_its_examples(of_gallery, enrolled):
+    predictor, rng = enrolled._predictor(), np.random.default_rng(0)
     vectors, patches = (x + 1 for x in (random(3, 21, SIZE), random(3, 21, 4, 15)))
     images = Features(vectors, patches)
     used = np.float32(np.arange(20) < rng.integers(17, 21, (3, 1)))
@@ -233,10 +263,11 @@ def test_a_gallerys_shots_are_its_own_calibrated_networks(of_gallery, enrolled):
     more = {"support_patches": support.patches, "query_patches": query.patches[:, 0]}
     close(
         of_gallery("patch_shot_any", **inputs, **more)["logit"],
-        verifier(support, used, query)[:, 0],
+        live(predictor.model, predictor.classifier, support, used, query),
         1e-3,
     )
-    expected = verifier(support.without_patches(), used, query.without_patches())[:, 0]
+    task = support.without_patches(), used, query.without_patches()
+    expected = live(predictor.model, predictor.classifier, *task)
     close(of_gallery("shot_any", **inputs)["logit"], expected, 1e-3)
 
 
@@ -251,9 +282,10 @@ def test_n_way_answers_as_a_gallery_of_its_examples_would(backbone, photos, tmp_
     gallery.enroll([photos / name for name in ("2", "10", "d")], backbone=backbone, exact=True)
     support = [b"padding", *(file.read_bytes() for file in files)]
     labels = [b"", *(file.parent.name.encode() for file in files)]
-    with serving(
-        dynfew.export(backbone=backbone, output=tmp_path / "export", shots=[1])
-    ) as session:
+    path = dynfew.export(backbone=backbone, output=tmp_path / "export", shots=[1], unlabelled=files)
+    domain = json.loads((path / "assets.extra/dynfew.json").read_text())["domain"]
+    assert domain == {"measured_on": "unlabelled photos", "photos": 10}
+    with serving(path) as session:
         inputs = {"support": [support] * 7, "support_labels": [labels] * 7}
         answer = session("n_way", **inputs, query=[*FILES, b"not an image"])
         with pytest.raises(InvalidArgumentError, match="labelled example"):
@@ -296,6 +328,20 @@ def test_unusable_rows_are_flagged_and_the_rest_go_on(of_gallery):
         alone = of_gallery("serving_default", images=[file])
         assert answer["ok"][row] and answer["label"][row] == alone["label"][0]
         close(answer["top_probabilities"][row], alone["top_probabilities"][0])
+
+
+def test_damaged_pixel_data_fails_only_its_own_row(of_gallery):
+    jpeg, png = (encode(picture(2, 90), format) for format in ("JPEG", "PNG"))
+    scan, pixels = jpeg.index(b"\xff\xda") + 40, png.index(b"IDAT") + 20
+    damaged = [
+        jpeg[:scan] + b"\xff\xc4\xff\xff" + jpeg[scan + 4 :],
+        png[:pixels] + bytes(9) + png[pixels + 9 :],
+    ]
+    for file in damaged:
+        with pytest.raises(tf.errors.InvalidArgumentError):
+            tf.io.decode_image(file)
+    answer = of_gallery("serving_default", images=[jpeg, *damaged, png])
+    assert answer["ok"].tolist() == [True, False, False, True]
 
 
 @pytest.mark.parametrize("name", FORMS)
@@ -344,3 +390,69 @@ def test_the_request_bodies_in_the_docs_get_their_answers(of_model, of_gallery, 
     assert send(of_gallery, "verify")["match_probability"][0] > 0.5
     assert send(of_gallery, "embed")["features"].shape == (1, SIZE)
     assert send(of_model, "compare")["probability"][0] > 0.5
+
+
+def as_json(x):
+    return {"b64": b64encode(x).decode()} if isinstance(x, bytes) else x.tolist()
+
+
+def test_dynfew_serve_answers_every_signature_as_the_export_does(
+    of_model, of_gallery, model_server, enrolled
+):
+    with served(enrolled) as gallery_server:
+        for session, address in ((of_model, model_server), (of_gallery, gallery_server)):
+            metadata = ask(address, "/v1/models/dynfew/metadata")[1]["metadata"]["signature_def"]
+            assert metadata["signature_def"].keys() == session.signatures.keys()
+            for name, signature in session.signatures.items():
+                request = request_for(signature)
+                body = json.dumps({"signature_name": name, "inputs": request}, default=as_json)
+                found, expected = ask(address, body=body)[1]["outputs"], session(name, **request)
+                assert found.keys() == expected.keys(), name
+                for key, value in expected.items():
+                    if value.dtype == object:
+                        assert found[key] == np.vectorize(bytes.decode)(value).tolist(), name
+                    else:
+                        close(np.float32(found[key]), value, 0.02 * max(1, np.abs(value).max()))
+
+
+@pytest.mark.parametrize("case", [case for case in BAD_REQUESTS if case not in ("nan", "infinity")])
+def test_dynfew_serve_refuses_what_the_export_does(model_server, case):
+    name, inputs = BAD_REQUESTS[case]
+    inputs = {"support": random(1, 2, SIZE), "query": random(1, SIZE)} | inputs
+    body = json.dumps({"signature_name": name, "inputs": inputs}, default=as_json)
+    status, reply, _ = ask(model_server, body=body)
+    assert status == 400 and len(reply["error"]) < 200
+
+
+def test_a_models_server_says_which_example_it_cannot_read(model_server):
+    good = as_json(FILES[0])
+    rows = [{"support": [good, "a.jpg"], "count": count, "query": good} for count in (1, 2)]
+    padded, bad = ask(model_server, body={"instances": rows})[1]["predictions"]
+    assert padded["ok"] and "error" not in padded
+    assert not bad["ok"] and bad["error"].startswith("support 1: ")
+    assert ask(model_server, body=FILES[0])[0] == 400
+    rows = [{"support": [good] * 200, "count": 1, "query": good}] * 3
+    assert ask(model_server, body={"instances": rows})[0] == 413
+
+
+def test_the_client_in_the_docs_works_with_both_servers(
+    of_model, model_server, tmp_path, monkeypatch
+):
+    def in_the_runtime(_, data):
+        body = json.loads(data, object_hook=lambda o: b64decode(o["b64"]) if "b64" in o else o)
+        rows = [x if isinstance(x, dict) else {"images": x} for x in body["instances"]]
+        found = of_model(body["signature_name"], **{k: [x[k] for x in rows] for k in rows[0]})
+        rows = [{key: x[row] for key, x in found.items()} for row in range(len(rows))]
+        return io.StringIO(json.dumps({"predictions": rows}, default=as_json))
+
+    def chances():
+        exec(serving_examples.CLIENT.replace("http://localhost:8501", model_server), names := {})
+        return [answer["probability"] for answer in names["answers"]]
+
+    serving_examples.write_photos(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("no_proxy", "*")
+    from_ours = chances()
+    monkeypatch.setattr(urllib.request, "urlopen", in_the_runtime)
+    close(chances(), from_ours, 0.02)
+    assert from_ours[0] > 0.5 > from_ours[1]

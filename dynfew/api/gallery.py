@@ -6,10 +6,11 @@ import os
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Unpack, overload
 
-from dynfew.api.networks import PathLike
+from dynfew.api.networks import PathLike, domain_images
 from dynfew.api.piles import require_count
+from dynfew.api.serving import serve
 from dynfew.backbones import cache
 from dynfew.base.disk import local
 from dynfew.base.storage import Json
@@ -463,13 +464,18 @@ class Gallery:
         return figures
 
     def export(
-        self, output: PathLike, *, shots: Sequence[int] = DEFAULT_SHOTS, format: str = "saved_model"
+        self,
+        output: PathLike,
+        *,
+        shots: Sequence[int] = DEFAULT_SHOTS,
+        format: str = "saved_model",
+        unlabelled: Images | None = None,
     ) -> Path:
         """Writes the next version of a SavedModel under `output`, and returns its folder.
 
         The other formats write one file, which is `output` or, if that is a folder, in it: "litert"
         for devices, "csv" for a table of the examples, and "gallery" for a copy without paths.
-        "folders" writes the photos by class.
+        "folders" writes the photos by class. `unlabelled` is as in `dynfew.export`.
         """
         if format not in EXPORT_FORMATS:
             raise DynfewError(f"format must be one of {', '.join(EXPORT_FORMATS)}, not {format!r}")
@@ -485,37 +491,16 @@ class Gallery:
             path = path if path.suffix == ".tflite" else path / f"{self.path.stem}.tflite"
             examples = self.examples(predictor.labels[0])
             return export_litert(*parts, path, self.picture(examples[0].id) if examples else None)
+        from dynfew.model import domain_photos
         from dynfew.serving.export.saved_model import export
         from dynfew.serving.export.signatures import Servable
 
-        return export(Servable(*parts), path, shots)
+        photos = domain_photos.chosen(parts[0], domain_images(unlabelled), parts[1])
+        return export(Servable(*parts, photos), path, shots)
 
-    def serve(
-        self,
-        host: str = "127.0.0.1",
-        port: int = 8501,
-        *,
-        token: str | None = None,
-        keep: PathLike | None = None,
-        keep_share: float = 0.02,
-        keep_megabytes: float = 2000,
-        on_ready: Callable[[str], object] | None = None,
-        stop: threading.Event | None = None,
-    ) -> None:
-        """Answers TF Serving's REST API until SIGTERM, Ctrl-C or `stop`.
-
-        `token` is by default $DYNFEW_TOKEN, and `on_ready` is told the server's address. The
-        folder `keep` gets the photos that were not sure, and a random `keep_share` of all.
-        """
-        from dynfew.serving.http.keeping import Keeper
-        from dynfew.serving.http.server import serve
-
-        # A secret that was saved by `echo` ends in a line break, which no header can hold.
-        token = (token or os.environ.get("DYNFEW_TOKEN") or "").strip()
-        if keep == "":  # As a path, it would be the current folder.
-            raise DynfewError("keep is empty, as when a script's variable is not set")
-        keeper = None if keep is None else Keeper(local(keep), keep_share, keep_megabytes)
-        serve(self.path, host, port, token, on_ready, stop or threading.Event(), keeper)
+    def serve(self, host: str = "127.0.0.1", port: int = 8501, **settings: Any) -> None:
+        """Answers TF Serving's REST API until it is stopped. See `dynfew.serve`."""
+        serve(gallery=self.path, host=host, port=port, **settings)
 
     def _repr_html_(self) -> str:
         return notebook.of_gallery(self.path)

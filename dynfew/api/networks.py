@@ -10,6 +10,7 @@ import numpy as np
 from dynfew.backbones.weights.keras_files import name_of
 from dynfew.base.disk import local
 from dynfew.errors import DynfewError
+from dynfew.images.reading import ImageLike
 from dynfew.settings import DEFAULT_SHOTS, EvaluateSettings, PretrainSettings, TrainSettings
 from dynfew.sources import tensors
 from dynfew.sources.datasets.named import Dataset, read_splits
@@ -59,10 +60,12 @@ def evaluate(
     """Accuracy by ways and shots, of a trained `model` or else of a `backbone` alone."""
     layout, options = taken_from(settings), EvaluateSettings(**settings)
     classes = _classes(data, layout, "test")
+    from dynfew.model import domain_photos
     from dynfew.model.opening import open_model
     from dynfew.training.evaluation.benchmark import evaluate
 
-    return evaluate(open_model(model, backbone), classes, options)
+    opened = open_model(model, backbone)
+    return evaluate(opened, classes, options, domain_photos.chosen(opened, None, model))
 
 
 def embed(
@@ -87,24 +90,35 @@ def embed(
     return np.array(vectors, np.float32)
 
 
+def domain_images(given: Images | None) -> list[ImageLike] | None:
+    """With folders and label files opened."""
+    if isinstance(given, str) and not given:  # As a path, it would be the current folder.
+        raise DynfewError("unlabelled is empty, as when a script's variable is not set")
+    return None if given is None else unlabelled(given, {})
+
+
 def export(
     model: PathLike | None = None,
     output: PathLike | None = None,
     *,
     backbone: str | None = None,
+    unlabelled: Images | None = None,
     shots: Sequence[int] = DEFAULT_SHOTS,
 ) -> Path:
     """Writes a trained `model`, or a `backbone` alone, as the next version under `output`.
 
-    Returns that version's folder.
+    `unlabelled` photos show it the domain of its requests. Returns that version's folder.
     """
     if output is None or (model is None and backbone is None):
         raise DynfewError("give an output, and either a model or a backbone")
+    from dynfew.model import domain_photos
     from dynfew.model.opening import open_model
     from dynfew.serving.export.saved_model import export
     from dynfew.serving.export.signatures import Servable
 
-    return export(Servable(open_model(model, backbone)), local(output), shots)
+    images, opened = domain_images(unlabelled), open_model(model, backbone)
+    photos = domain_photos.chosen(opened, images, model)
+    return export(Servable(opened, None, photos), local(output), shots)
 
 
 def _completed(settings: dict[str, Any], data: Data, workdir: PathLike) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from dynfew.base.arrays import dense, namespace, outer_sizes, pick, products
 from dynfew.features import Array, Features
+from dynfew.model.domain import Domain
 from dynfew.model.similarity import Similarity
 
 # Pairs grow with the square of the count, and more examples than this add next to nothing.
@@ -83,6 +84,12 @@ class Relational(NamedTuple):
         hidden = xp.maximum(dense(mean, self.f_mean) + self.f_count / count + self.f_bias, 0.0)
         return xp.sum(hidden * self.f_out, -1) + self.f_out_bias
 
+    def on_scale(self, domain: Domain, to_query: Array, among: Array, used: Array) -> Array:
+        """Logits for similarities that the `domain` has rescaled."""
+        modes = (self._replace(usual=1.0, is_measured=each) for each in (0.0, 1.0))
+        doubted, trusted = (network(to_query, among, used) for network in modes)
+        return domain.logits(doubted, trusted, namespace(used).sum(used, -1), among.shape[-1])
+
     def in_domain(self, distances: np.ndarray, is_measured: bool) -> "Relational":
         """For classes that lie these `distances` [S] apart: typically, or as measured on them."""
         usual = np.maximum(distances, 1e-3).astype(np.float32)
@@ -123,24 +130,35 @@ class Verifier(NamedTuple):
         """The network for one similarity, or for two."""
         return self.by_vectors if similarities == 1 else self.by_patches
 
-    def __call__(self, support: Features, used: Array, query: Features) -> Array:
+    def __call__(
+        self, support: Features, used: Array, query: Features, domain: Domain | None = None
+    ) -> Array:
         """Logits [B, Q] that the queries [B, Q] are of the class of their row's examples [B, n].
 
         `used` [B, n] is 1 for an example and 0 for padding.
         """
-        xp, shape = namespace(used), outer_sizes(query.vector, 1)
-        support, query = self.similarity.prepared(support), self.similarity.prepared(query)
+        xp, shape, similarity = namespace(used), outer_sizes(query.vector, 1), self.similarity
         if (used.shape[1] or np.inf) > MOST_EXAMPLES:
-            support, used, query = _cut_down(support, used, query)
-        to_query, among = self.similarity(query, support), self.similarity(support, support)
-        logits = self.network(among.shape[-1])(to_query, among[:, None], used[:, None])
-        return xp.reshape(logits, shape)
+            vectors = (similarity.prepared(x.without_patches()).vector for x in (query, support))
+            support, used, query = _cut_down(support, used, query, products(*vectors))
+        examples, asked = similarity.prepared(support), similarity.prepared(query)
+        to_query, among = similarity(asked, examples), similarity(examples, examples)
+        network = self.network(among.shape[-1])
+        if domain is None:
+            return xp.reshape(network(to_query, among[:, None], used[:, None]), shape)
+        own = domain.scales(similarity, support, examples)
+        other = domain.scales(similarity, query, asked)
+        to_query = 1 - domain.rescaled(1 - to_query, other[:, :, None], own[:, None])
+        among = 1 - domain.rescaled(1 - among, own[:, :, None], own[:, None])
+        return xp.reshape(network.on_scale(domain, to_query, among[:, None], used[:, None]), shape)
 
 
-def _cut_down(support: Features, used: Array, query: Features) -> tuple[Features, Array, Features]:
+def _cut_down(
+    support: Features, used: Array, query: Features, cosines: Array
+) -> tuple[Features, Array, Features]:
     """Examples [B, n] and queries [B, Q] to `representatives` [B · Q, K] and queries [B · Q, 1]."""
     xp, (rows, queries) = namespace(used), outer_sizes(query.vector, 1)
-    cosines, pairs = products(query.vector, support.vector), rows * queries
+    pairs = rows * queries
     flat = (
         xp.reshape(x, [pairs, xp.shape(used)[1]])
         for x in (cosines, used[:, None] + xp.zeros_like(cosines))

@@ -11,6 +11,7 @@ from dynfew.features import Array
 from dynfew.model.bi_attention import Attention
 from dynfew.model.calibration.prior import Priors
 from dynfew.model.classes.background import Background
+from dynfew.model.domain import Guessed
 from dynfew.model.learner import USUAL_RIDGE
 from dynfew.model.relational import Relational, Verifier
 from dynfew.model.similarity import Similarity
@@ -37,6 +38,17 @@ class Tuning(NamedTuple):
         """For patches [L, k]."""
         attention = Attention.untrained(patch_shape, float(self.share), float(self.focus))
         return Verifier(Similarity(Whitening.none(), attention), self.by_vectors, self.by_patches)
+
+
+class ShotTuning(NamedTuple):
+    """For requests that bring their own examples: see `experiments.shots`."""
+
+    calibration: Array  # for a `Measured` domain
+    guess: Guessed  # for the default backbone
+
+    @classmethod
+    def load(cls, path: Path = TUNED / "shots.npz") -> "ShotTuning":
+        return storage.unflattened(cls, storage.unpack(path)[1])
 
 
 @functools.cache

@@ -8,6 +8,7 @@ import numpy as np
 from dynfew.backbones.embedder import Embedder
 from dynfew.backbones.weights.registry import load_backbone
 from dynfew.errors import DynfewError, log, some
+from dynfew.model import domain_photos
 from dynfew.model.model import Model
 from dynfew.model.opening import MODEL_FILE, open_model
 from dynfew.settings import DEFAULT_SHOTS, Architecture, TrainSettings
@@ -129,4 +130,8 @@ def train(
         run = loop.Run(job, workdir)
         if run.is_new and settings.last_step and settings.adapts:
             job.whiten_domain()
-        return run.descend()
+        outcome = run.descend()
+        if workdir.chief:
+            images = [image for each in (classes | validation).values() for image in each]
+            domain_photos.keep_in(path, Model.load(workdir.result), images)
+        return outcome

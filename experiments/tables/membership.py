@@ -5,40 +5,46 @@ import numpy as np
 from dynfew.base.storage import Json
 from experiments.tables.cells import HARD, Maker, Table, pair, share
 
-_BESIDE = "The rule of 0.2", "The network", "Without pairs"
+_COUNTS = "12345"
 
 
-def _mean(sets: list[Json], method: str, counts: str = "2345", key: str = "accuracy") -> str:
-    return share(np.mean([each[method][key][count][0] for each in sets for count in counts]))
+def _accuracy(sets: list[Json], method: str, counts: str) -> str:
+    return share(np.mean([each[method][n]["accuracy"][0] for each in sets for n in counts]))
 
 
 def _methods(result: Json) -> Table:
     sets = [*result["sets"].values()]
-    hard, classic = sets[:HARD], sets[HARD:]
-    yield "Hard sets (%)", "n = 1", *"2345", "2 to 5", "Unseen classes", "Classic sets"
+    yield "Hard sets (%)", "n = 1", *_COUNTS[1:], "Classic, 1", "Classic, 2 to 5"
     for method in sets[0]:
-        by_count = (_mean(hard, method, counts) for counts in (*"12345", "2345"))
-        yield method, *by_count, _mean(hard, method, key="unseen"), _mean(classic, method)
+        hard = (_accuracy(sets[:HARD], method, count) for count in _COUNTS)
+        yield method, *hard, *(_accuracy(sets[HARD:], method, n) for n in ("1", _COUNTS[1:]))
 
 
 def _sets(result: Json) -> Table:
-    yield "2 to 5 examples (%)", *_BESIDE
-    for name, methods in result["sets"].items():
-        yield name, *(_mean([methods], method) for method in _BESIDE)
+    methods = [*next(iter(result["sets"].values()))][:3]
+    yield "1 to 5 examples (%)", *methods, "Its ECE"
+    for name, each in result["sets"].items():
+        error = np.mean([np.abs(each[methods[-1]][n]["gaps"]).sum() for n in _COUNTS])
+        yield name, *(_accuracy([each], method, _COUNTS) for method in methods), share(error)
+
+
+def _calibration(result: Json) -> Table:
+    sets = [*result["sets"].values()][:HARD]
+    yield "ECE, hard sets together / mean of each (%)", "n = 1", *_COUNTS[1:]
+    for method in (name for name in sets[0] if "rule" not in name):
+        gaps = (np.array([each[method][n]["gaps"] for each in sets]) for n in _COUNTS)
+        yield (
+            method,
+            *(f"{share(abs(x.mean(0)).sum())} / {share(abs(x).sum(1).mean())}" for x in gaps),
+        )
 
 
 def _copies(result: Json) -> Table:
-    sets = [*result["sets"].values()]
-    yield (
-        "Members / strangers accepted (%)",
-        "Hard, alone",
-        "with its crop",
-        "Classic, alone",
-        "with its crop",
-    )
-    for method in (name for name in sets[0] if name.endswith(("of 0.2", "network"))):
+    sets, crop = [*result["sets"].values()], "with its crop"
+    yield "Members / strangers accepted (%)", "Hard, alone", crop, "Classic, alone", crop
+    for method in sets[0]:
         cells = (
-            np.mean([each[method]["accepted"][key] for each in part], 0)
+            np.mean([each[method][key]["accepted"] for each in part], 0)
             for part in (sets[:HARD], sets[HARD:])
             for key in ("alone", "with_crop")
         )
@@ -48,5 +54,6 @@ def _copies(result: Json) -> Table:
 TABLES: dict[str, Maker] = {
     "membership": _methods,
     "membership:sets": _sets,
+    "membership:calibration": _calibration,
     "membership:copies": _copies,
 }

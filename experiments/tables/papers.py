@@ -64,7 +64,7 @@ def _hilliard(published: Mapping[str, Sequence[float]], result: Json) -> Table:
 def _birds(result: Json) -> Table:
     yield "Trained without CUB", *(f"n = {n}" for n in next(iter(result["methods"].values())))
     for name, counts in result["methods"].items():
-        yield name, *(percent(*each) for each in counts.values())
+        yield name, *(percent(*each["accuracy"]) for each in counts.values())
     yield "The paper's dynamic network", "", *_HILLIARD_1["Dynamic"]
 
 

@@ -4,12 +4,20 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from dynfew.base.runtime import tf
+from dynfew.features import Features
 
 Outputs = dict[str, tf.Tensor]
+# Below this, `arrays.unit` cannot give a vector a direction.
+_LEAST_RANGE = 1e-6
 
 
 def traced(function: Callable[..., Any], *inputs: Any) -> Any:
     return tf.function(function, input_signature=inputs, autograph=False)
+
+
+def signature(function: Callable[..., Outputs], *specs: tf.TensorSpec) -> Any:
+    """The `function` behind `checked`."""
+    return traced(lambda *inputs: function(*checked(inputs, specs)), *specs)
 
 
 def require(condition: tf.Tensor, message: str, *values: tf.Tensor) -> list[tf.Tensor]:
@@ -39,12 +47,26 @@ def in_use(count: tf.Tensor, support: tf.Tensor) -> tf.Tensor:
     return tf.sequence_mask(count, tf.shape(support)[1])
 
 
-def finite(values: tf.Tensor, used: tf.Tensor | None = None) -> tf.Tensor:
-    """With zeros wherever the mask `used` is false, since padding may hold anything."""
-    if used is not None:
+def of_photos(features: Features, used: tf.Tensor | None = None) -> Features:
+    """Refuses features that no photo gives: one such example would make any query a member.
+
+    They come back with zeros wherever the mask `used` is false, since padding may hold anything.
+    """
+    used = tf.ones_like(features.vector[..., 0], tf.bool) if used is None else used
+    message = (
+        "features must be finite and not all equal: `embed` gives zeros for a photo that it "
+        "cannot read, so leave out its rows that are not `ok`"
+    )
+
+    def sound(values: tf.Tensor) -> tf.Tensor:
         values = tf.where(_spread(used, values), values, 0.0)
-    sound = tf.math.is_finite(tf.reduce_sum(tf.square(values), -1))
-    return require(sound, "features must be finite", values)[0]
+        inner = [*range(used.shape.rank, values.shape.rank)]
+        is_finite = tf.math.is_finite(tf.reduce_sum(tf.square(values), inner))
+        varies = tf.reduce_max(values, inner) - tf.reduce_min(values, inner) > _LEAST_RANGE
+        return require(~used | (is_finite & varies), message, values)[0]
+
+    patches = sound(features.patches) if features.has_patches else features.patches
+    return Features(sound(features.vector), patches)
 
 
 def blank_unless(ok: tf.Tensor, outputs: Outputs) -> Outputs:

@@ -9,15 +9,17 @@ import shutil
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from dynfew.backbones.weights import catalogue
 from dynfew.base.runtime import tf
 from dynfew.base.storage import Json
 from dynfew.errors import DynfewError
-from dynfew.images.decoding import MAX_PIXELS
-from dynfew.model.graph_cache import LARGEST_STATIC_COUNT
+from dynfew.images.decoding import MAX_PHONE_PIXELS, MAX_PIXELS
+from dynfew.model.relational import MOST_EXAMPLES
 from dynfew.serving.export.checks import check
-from dynfew.serving.export.signatures import Servable
+from dynfew.serving.export.decoding.formats import LONGEST_SIDE
+from dynfew.serving.export.signatures import MOST_PATCH_EXAMPLES, Servable
 from dynfew.serving.export.warmup import sample_request, write_warmup
 
 DESCRIPTION_FILE = "assets.extra/dynfew.json"
@@ -26,16 +28,12 @@ _VERSION = 1
 
 def export(servable: Servable, base: Path, shots: Sequence[int]) -> Path:
     """Returns `base`/N, one above the highest number there."""
-    if not all(1 <= count <= LARGEST_STATIC_COUNT for count in shots):
-        raise DynfewError(
-            f"a shot signature takes 1 to {LARGEST_STATIC_COUNT} examples; `shot_any`, which is "
-            "always exported, takes any number"
-        )
     _require_same_kind(base, _kind(servable))
+    signatures = {name: trace() for name, trace in servable.signatures(shots).items()}
     base.mkdir(parents=True, exist_ok=True)
     partial = base / f".partial-{uuid.uuid4().hex}"  # The server ignores all but numbers.
     try:
-        _write(servable, partial, shots)
+        _write(servable, partial, signatures)
         return _publish(partial)
     except tf.errors.OpError as error:
         raise DynfewError(f"could not write the export to {base}: {error.message}") from error
@@ -66,8 +64,7 @@ def _require_same_kind(base: Path, kind: str) -> None:
             )
 
 
-def _write(servable: Servable, path: Path, shots: Sequence[int]) -> None:
-    signatures = servable.signatures(shots)
+def _write(servable: Servable, path: Path, signatures: dict[str, Any]) -> None:
     for function in signatures.values():
         library = function.graph.as_graph_def().library
         if any(f.attr["_XlaMustCompile"].b for f in library.function):
@@ -84,14 +81,13 @@ def _write(servable: Servable, path: Path, shots: Sequence[int]) -> None:
         for name, function in loaded.signatures.items()
     }
     check(servable, signatures, loaded.signatures, requests)
-    # Each signature takes seconds to warm up, and a server answers nothing until all have.
-    write_warmup(path, {"serving_default": requests["serving_default"]})
+    write_warmup(path, requests["serving_default"])
     description = json.dumps(_describe(servable, list(signatures)), indent=2, ensure_ascii=False)
     (path / DESCRIPTION_FILE).write_text(description, "utf-8")
 
 
 def _describe(servable: Servable, signatures: list[str]) -> Json:
-    backbone = servable.backbone
+    backbone, photos = servable.backbone, servable.photos
     source = backbone.spec.source or ""
     return {
         "version": _VERSION,
@@ -104,6 +100,11 @@ def _describe(servable: Servable, signatures: list[str]) -> Json:
         "feature_size": backbone.feature_size,
         "patch_shape": backbone.patch_shape,
         "max_pixels": MAX_PIXELS,
+        "max_jpeg_pixels": MAX_PHONE_PIXELS,
+        "max_side": LONGEST_SIDE,
+        "max_examples": MOST_PATCH_EXAMPLES,
+        "max_examples_seen": MOST_EXAMPLES,
+        "domain": photos and {"measured_on": photos.source, "photos": len(photos.images.vector)},
         "signatures": signatures,
         "labels": servable.labels,
     }

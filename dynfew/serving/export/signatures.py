@@ -1,19 +1,20 @@
 """The signatures of an export. In each, every row of a batch stands alone."""
 
+import functools
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from dynfew.base import storage
 from dynfew.base.pieces import in_pieces
 from dynfew.base.runtime import tf
+from dynfew.errors import DynfewError, log
 from dynfew.features import Features
 from dynfew.model.classifier import Answers, Classifier
-from dynfew.model.graph_cache import GraphCache
+from dynfew.model.domain_photos import DomainPhotos, domain_of
+from dynfew.model.graph_cache import LARGEST_STATIC_COUNT, GraphCache
 from dynfew.model.model import Model
-from dynfew.model.relational import Verifier
 from dynfew.model.rows import SERVED, columns
 from dynfew.serving.export.decoding.pixels import decode
 from dynfew.serving.export.n_way import n_way
@@ -21,15 +22,16 @@ from dynfew.serving.export.rows import (
     Outputs,
     blank_unless,
     checked,
-    finite,
     in_use,
+    of_photos,
     require,
+    signature,
     traced,
 )
 
 # In `n_way`, every example of a row is matched with every other, so the cost grows with the square.
 MOST_PATCH_EXAMPLES = 256
-_PATCH_ROWS_AT_ONCE = 8
+_PATCH_ROWS = 8
 _PIXELS_AT_ONCE = 4 * 224 * 224
 _IMAGES = tf.TensorSpec([None], tf.string, "images")
 _LABEL = tf.TensorSpec([None], tf.string, "label")
@@ -41,10 +43,12 @@ _QUERY_IMAGES = tf.TensorSpec([None], tf.string, "query")
 
 
 class Servable:
-    """A model, or with a `classifier` a gallery, as functions to export."""
+    """A model, or with a `classifier` a gallery, as functions to export or to serve."""
 
-    def __init__(self, model: Model, classifier: Classifier | None = None) -> None:
-        self.model, self.classifier = model, classifier
+    def __init__(
+        self, model: Model, classifier: Classifier | None = None, photos: DomainPhotos | None = None
+    ) -> None:
+        self.model, self.classifier, self.photos = model, classifier, photos
         self.labels = classifier.labels if classifier else ()
         self.backbone = backbone = model.backbone()
         self._size, self._patches = backbone.feature_size, backbone.patch_shape
@@ -53,53 +57,61 @@ class Servable:
         if self._paper_head:
             self.variables += self._paper_head.variables
         self._gallery = classifier and classifier.converted(self._tensor)
-        if self._gallery:
-            self._verifier = self._gallery.verifier
-        else:
-            arrays = storage.flattened(model.verifier(self._patches)).items()
-            self._verifier = storage.unflattened(Verifier, {n: self._tensor(x) for n, x in arrays})
+        if not (photos or self._paper_head):
+            log.warning(
+                "`shot` answers are far more accurate in a known domain: give some 20 photos of "
+                "several of its classes as --unlabelled"
+            )
+        verifier = model.verifier(self._patches)
+        parts = verifier, domain_of(model, verifier.similarity, photos)
+        self._verifier, self._domain = tf.nest.map_structure(self._tensor, parts)
         self._at_once = min(64, max(1, _PIXELS_AT_ONCE // backbone.spec.image_size**2))
         self._embed_some = traced(self._decode_and_embed, _IMAGES)
         self._features = traced(lambda x: in_pieces(self._embed_some, x, self._at_once), _IMAGES)
         self._answers = traced(self._answer, _IMAGES, _CLASSES)
-        self._match = traced(self._patch_shot_any, *self._patch_specs(None), _COUNT)
-        self._compare = traced(self._shot_any, *self._vector_specs(None), _COUNT)
+        self._by_vectors = traced(self._compare, *self._specs(None), _COUNT)
+        self._by_patches = traced(self._compare, *self._patch_specs(None), _COUNT)
         self._choose = traced(self._choose_class, *self._patch_specs(None), _SUPPORT_LABELS)
-        self.graphs = GraphCache(self._shot, self._vector_specs)
-        self.patch_graphs = GraphCache(self._patch_shot, self._patch_specs)
+        self.graphs = GraphCache(self._shot, self._specs)
+        self.patch_graphs = GraphCache(self._shot, self._patch_specs)
 
-    def signatures(self, shots: Sequence[int]) -> dict[str, Any]:
-        functions = {
-            "embed": traced(self._embed, _IMAGES),
-            "embed_patches": traced(self._embed_patches, _IMAGES),
-            "shot_any": self._compare,
-            "patch_shot_any": self._match,
-            "n_way": traced(self._n_way, _SUPPORT_IMAGES, _SUPPORT_LABELS, _QUERY_IMAGES),
-            "patch_n_way": self._choose,
+    def signatures(self, shots: Sequence[int]) -> dict[str, Callable[[], Any]]:
+        """Each traces its concrete function when it is first called."""
+        if not all(1 <= count <= LARGEST_STATIC_COUNT for count in shots):
+            raise DynfewError(
+                f"a shot signature takes 1 to {LARGEST_STATIC_COUNT} examples; `shot_any`, which "
+                "is always there, takes any number"
+            )
+        defined = {
+            "embed": (self._embed, _IMAGES),
+            "embed_patches": (self._embed_patches, _IMAGES),
+            "shot_any": (self._shot_any, *self._specs(None), _COUNT),
+            "patch_shot_any": (self._shot_any, *self._patch_specs(None), _COUNT),
+            "n_way": (self._n_way, _SUPPORT_IMAGES, _SUPPORT_LABELS, _QUERY_IMAGES),
+            "patch_n_way": (self._patch_n_way, *self._patch_specs(None), _SUPPORT_LABELS),
+            "serving_default": (self._compare_images, _SUPPORT_IMAGES, _COUNT, _QUERY_IMAGES),
         }
-        if self.classifier is None:
-            inputs = _SUPPORT_IMAGES, _COUNT, _QUERY_IMAGES
-            functions["serving_default"] = traced(self._compare_images, *inputs)
-        else:
-            functions["serving_default"] = traced(self._classify, _IMAGES)
-            functions["verify"] = traced(self._verify, _IMAGES, _LABEL)
-        fixed = {f"shot_{count}": self.graphs[count] for count in shots}
-        fixed |= {f"patch_shot_{count}": self.patch_graphs[count] for count in shots}
-        return fixed | {name: f.get_concrete_function() for name, f in functions.items()}
+        if self.classifier:
+            defined["serving_default"] = self._classify, _IMAGES
+            defined["verify"] = self._verify, _IMAGES, _LABEL
+        found = {name: signature(*each).get_concrete_function for name, each in defined.items()}
+        for prefix, graphs in (("", self.graphs), ("patch_", self.patch_graphs)):
+            found |= {f"{prefix}shot_{n}": functools.partial(graphs.__getitem__, n) for n in shots}
+        return found
 
-    def _tensor(self, array: np.ndarray) -> tf.Variable | tf.Tensor:
+    def _tensor(self, array: np.ndarray | None) -> tf.Variable | tf.Tensor | None:
         """A variable is stored once, however many graphs read it."""
-        if array.dtype.kind != "f" or not array.size:
-            return tf.constant(array)
+        if array is None or array.dtype.kind != "f" or not array.size:
+            return None if array is None else tf.constant(array)
         self.variables.append(tf.Variable(array, trainable=False))
         return self.variables[-1]
 
-    def _vector_specs(self, count: int | None) -> list[tf.TensorSpec]:
+    def _specs(self, count: int | None) -> list[tf.TensorSpec]:
         shapes = {"support": [None, count, self._size], "query": [None, self._size]}
         return [tf.TensorSpec(shape, name=name) for name, shape in shapes.items()]
 
     def _patch_specs(self, count: int | None) -> list[tf.TensorSpec]:
-        support, query = self._vector_specs(count)
+        support, query = self._specs(count)
         support_patches = tf.TensorSpec([None, count, *self._patches], name="support_patches")
         return [
             support,
@@ -114,67 +126,61 @@ class Servable:
         return self.backbone(pixels, training=False), ok
 
     def _embed(self, images: tf.Tensor) -> Outputs:
-        features, ok = self._features(*checked([images], [_IMAGES]))
+        features, ok = self._features(images)
         return blank_unless(ok, {"features": features.vector})
 
     def _embed_patches(self, images: tf.Tensor) -> Outputs:
-        features, ok = self._features(*checked([images], [_IMAGES]))
+        features, ok = self._features(images)
         return blank_unless(ok, {"features": features.vector, "patches": features.patches})
 
-    def _shot(self, support: tf.Tensor, query: tf.Tensor) -> Outputs:
-        support, query = checked([support, query], self._vector_specs(support.shape[1]))
-        return self._by_vectors(finite(support), tf.ones_like(support[..., 0]), finite(query))
+    def _shot(self, *inputs: tf.Tensor) -> Outputs:
+        """One graph for each count."""
+        specs = self._specs if len(inputs) == 2 else self._patch_specs
+        support, query = map(of_photos, _sides(checked(inputs, specs(inputs[0].shape[1]))))
+        return self._yes_or_no(support, tf.ones_like(support.vector[..., 0]), query)
 
-    def _shot_any(self, support: tf.Tensor, query: tf.Tensor, count: tf.Tensor) -> Outputs:
-        specs = [*self._vector_specs(None), _COUNT]
-        support, query, count = checked([support, query, count], specs)
-        used = in_use(count, support)
-        return self._by_vectors(finite(support, used), tf.cast(used, tf.float32), finite(query))
+    def _shot_any(self, *inputs: tf.Tensor) -> Outputs:
+        *features, count = inputs
+        support, query = _sides(features)
+        support, query = of_photos(support, in_use(count, support.vector)), of_photos(query)
+        if support.has_patches:
+            return self._by_patches(*support[:2], *query[:2], count)
+        return self._by_vectors(support.vector, query.vector, count)
 
-    def _patch_shot(self, *inputs: tf.Tensor) -> Outputs:
-        features = [*map(finite, checked(inputs, self._patch_specs(inputs[0].shape[1])))]
-        used = tf.ones_like(features[0][..., 0])
-        return self._by_patches(Features(*features[:2]), used, Features(*features[2:]))
+    def _compare(self, *inputs: tf.Tensor) -> Outputs:
+        support, query = _sides(inputs[:-1])
+        used = tf.cast(in_use(inputs[-1], support.vector), tf.float32)
+        return self._yes_or_no(support, used, query)
 
-    def _patch_shot_any(self, *inputs: tf.Tensor) -> Outputs:
-        *features, count = checked(inputs, [*self._patch_specs(None), _COUNT])
-        used = in_use(count, features[0])
-        support, query = _finite_features(features, used)
-        return self._by_patches(support, tf.cast(used, tf.float32), query)
+    def _yes_or_no(self, support: Features, used: tf.Tensor, query: Features) -> Outputs:
+        """Is each query [B] of the class of its examples [B, n], where `used` is 1?"""
+        rows = support, used, query.take((slice(None), None))
+        if support.has_patches:  # A few rows at a time bound the memory of bi-attention.
+            logits = in_pieces(lambda x: self._verifier(*x, self._domain), rows, _PATCH_ROWS)
+        elif self._paper_head:
+            examples, asked = support.vector[:, None], query.vector[:, None]
+            logits = self._paper_head(examples, asked, False, used=used[:, None])[:, 0]
+        else:
+            logits = self._verifier(*rows, self._domain)
+        return {"logit": logits[:, 0], "probability": tf.sigmoid(logits[:, 0])}
 
-    def _by_vectors(self, support: tf.Tensor, used: tf.Tensor, query: tf.Tensor) -> Outputs:
-        """Is each query [B, d] of the class of its examples [B, n, d], where `used` is 1?"""
-        if self._paper_head:
-            logits = self._paper_head(support[:, None], query[:, None], False, used=used[:, None])
-            return _yes_or_no(logits[:, 0, 0])
-        examples, asked = map(Features.of_vectors, (support, query[:, None]))
-        return _yes_or_no(self._verifier(examples, used, asked)[:, 0])
-
-    def _by_patches(self, support: Features, used: tf.Tensor, query: Features) -> Outputs:
-        """The same question with bi-attention, for a few rows at a time to bound memory."""
-        rows = support, used, Features(*(part[:, None] for part in query))
-        logits = in_pieces(lambda some: self._verifier(*some), rows, _PATCH_ROWS_AT_ONCE)
-        return _yes_or_no(logits[:, 0])
+    def _patch_n_way(self, *inputs: tf.Tensor) -> Outputs:
+        (support, query), labels = _sides(inputs[:-1]), inputs[-1]
+        return self._choose(*of_photos(support, labels != "")[:2], *of_photos(query)[:2], labels)
 
     def _choose_class(self, *inputs: tf.Tensor) -> Outputs:
-        *features, labels = checked(inputs, [*self._patch_specs(None), _SUPPORT_LABELS])
+        (support, query), labels = _sides(inputs[:-1]), inputs[-1]
         [labels] = require(tf.reduce_any(labels != "", 1), "a row needs a labelled example", labels)
-        support, query = _finite_features(features, labels != "")
         return n_way(self.model, self._verifier.similarity, support, labels, query)
 
     def _compare_images(self, support: tf.Tensor, count: tf.Tensor, query: tf.Tensor) -> Outputs:
-        support, count, query = checked(
-            [support, count, query], [_SUPPORT_IMAGES, _COUNT, _QUERY_IMAGES]
-        )
         examples, asked, ok = self._embed_rows(support, in_use(count, support), query)
         if self._paper_head:
-            return blank_unless(ok, self._compare(examples.vector, asked.vector, count))
-        return blank_unless(ok, self._match(*examples[:2], *asked[:2], count))
+            return blank_unless(ok, self._by_vectors(examples.vector, asked.vector, count))
+        return blank_unless(ok, self._by_patches(*examples[:2], *asked[:2], count))
 
-    def _n_way(self, support: tf.Tensor, support_labels: tf.Tensor, query: tf.Tensor) -> Outputs:
-        specs = _SUPPORT_IMAGES, _SUPPORT_LABELS, _QUERY_IMAGES
-        support, labels, query = checked([support, support_labels, query], specs)
-        examples, asked, ok = self._embed_rows(_within_limit(support), labels != "", query)
+    def _n_way(self, support: tf.Tensor, labels: tf.Tensor, query: tf.Tensor) -> Outputs:
+        examples, asked, ok = self._embed_rows(support, labels != "", query)
         return blank_unless(ok, self._choose(*examples[:2], *asked[:2], labels))
 
     def _embed_rows(
@@ -182,7 +188,9 @@ class Servable:
     ) -> tuple[Features, Features, tf.Tensor]:
         """Padding is never decoded. A row is usable if all of its other images are."""
         places, rows = tf.where(used), tf.shape(query)[0]
-        features, ok = self._features(tf.concat([query, tf.gather_nd(support, places)], 0))
+        features, ok = self._features(
+            tf.concat([query, tf.gather_nd(_within_limit(support), places)], 0)
+        )
 
         def in_place(x: tf.Tensor) -> tf.Tensor:
             shape = tf.concat([tf.shape(support, tf.int64), tf.shape(x, tf.int64)[1:]], 0)
@@ -213,13 +221,11 @@ class Servable:
 
     def _classify(self, images: tf.Tensor) -> Outputs:
         assert self.classifier is not None
-        [images] = checked([images], [_IMAGES])
         answers, ok = self._answers(images, tf.zeros_like(images, tf.int32))
         found = columns(self.classifier, answers)
         return blank_unless(ok, {name: found[name] for name in SERVED if name in found})
 
     def _verify(self, images: tf.Tensor, label: tf.Tensor) -> Outputs:
-        images, label = checked([images, label], [_IMAGES, _LABEL])
         assert self.classifier is not None
         # macOS takes accents apart, and keyboards do not.
         labels = self.classifier.verifiable
@@ -230,15 +236,13 @@ class Servable:
         return blank_unless(ok, {"match_probability": answers.match_probability})
 
 
-def _yes_or_no(logit: tf.Tensor) -> Outputs:
-    return {"logit": logit, "probability": tf.sigmoid(logit)}
-
-
 def _within_limit(support: tf.Tensor) -> tf.Tensor:
     message = f"a row may have at most {MOST_PATCH_EXAMPLES} examples"
     return require(tf.shape(support)[1] <= MOST_PATCH_EXAMPLES, message, support)[0]
 
 
-def _finite_features(inputs: Sequence[tf.Tensor], used: tf.Tensor) -> tuple[Features, Features]:
-    support = Features(*(finite(_within_limit(part), used) for part in inputs[:2]))
-    return support, Features(*map(finite, inputs[2:]))
+def _sides(inputs: Sequence[tf.Tensor]) -> tuple[Features, Features]:
+    """The examples and the queries, from their vectors or from their vectors and patches."""
+    if len(inputs) == 2:
+        return Features.of_vectors(inputs[0]), Features.of_vectors(inputs[1])
+    return Features(*map(_within_limit, inputs[:2])), Features(*inputs[2:])

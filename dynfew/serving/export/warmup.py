@@ -3,6 +3,7 @@
 import io
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from dynfew.base.runtime import tf
@@ -19,30 +20,26 @@ def sample_image() -> bytes:
 
 
 def sample_request(inputs: dict[str, tf.TensorSpec], label: str | None) -> Arrays:
-    """One row, with 2 of whatever has no fixed size."""
+    """One row, with 2 of whatever has no fixed size, and random features."""
     values = {"count": 2, "support_labels": b"a", "label": (label or "").encode()}
-    request = {}
+    request, rng = {}, np.random.default_rng(0)
     for name, spec in inputs.items():
-        value = values.get(name, sample_image() if spec.dtype == tf.string else 1)
         shape = [1, *(size or 2 for size in spec.shape[1:])]
-        request[name] = tf.constant(value, spec.dtype, shape).numpy()
+        value = sample_image() if spec.dtype == tf.string else rng.normal(size=shape)
+        request[name] = tf.constant(values.get(name, value), spec.dtype, shape).numpy()
     return request
 
 
-def write_warmup(export: Path, requests: dict[str, Arrays]) -> None:
+def write_warmup(export: Path, inputs: Arrays) -> None:
+    """For `serving_default` alone: each signature takes seconds, and a server waits for all."""
     # These protos import TensorFlow, which `runtime` must have started first.
     from tensorflow_serving.apis import prediction_log_pb2
 
+    record = prediction_log_pb2.PredictionLog()
+    request = record.predict_log.request
+    request.model_spec.signature_name = "serving_default"
+    for name, value in inputs.items():
+        request.inputs[name].CopyFrom(tf.make_tensor_proto(value))
     (export / WARMUP_FILE).parent.mkdir()
     with tf.io.TFRecordWriter(str(export / WARMUP_FILE)) as writer:
-        for signature, inputs in requests.items():
-            record = prediction_log_pb2.PredictionLog()
-            request = record.predict_log.request
-            request.model_spec.signature_name = signature
-            for name, value in inputs.items():
-                # A TensorProto repeats its last value, so one stands for the whole tensor.
-                dtype = tf.as_dtype(value.dtype)
-                request.inputs[name].CopyFrom(
-                    tf.make_tensor_proto(value.item(0), dtype, value.shape)
-                )
-            writer.write(record.SerializeToString())
+        writer.write(record.SerializeToString())

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 import flask
+import numpy as np
 from prometheus_client import CONTENT_TYPE_LATEST
 from werkzeug.exceptions import HTTPException
 from werkzeug.sansio import multipart
@@ -20,7 +21,7 @@ from dynfew.errors import DynfewError
 from dynfew.images.decoding import format_of
 from dynfew.serving.http import wire
 from dynfew.serving.http.keeping import Keeper
-from dynfew.serving.http.live import SIGNATURES, LiveGallery, Version
+from dynfew.serving.http.live import Live, Version
 from dynfew.serving.http.metrics import Metrics
 
 NAME = "dynfew"
@@ -37,6 +38,8 @@ class _Load:
 
     @contextlib.contextmanager
     def taking(self, images: int) -> Iterator[None]:
+        if images > _MOST_WAITING_IMAGES:
+            flask.abort(413, f"with its examples, a request may have {_MOST_WAITING_IMAGES} images")
         with self._lock:
             if len(self.sizes) >= MOST_REQUESTS or sum(self.sizes) + images > _MOST_WAITING_IMAGES:
                 flask.abort(503, "the server is busy: try again")
@@ -48,7 +51,7 @@ class _Load:
                 self.sizes.remove(images)
 
 
-def make_app(gallery: LiveGallery, token: str, keeper: Keeper | None) -> flask.Flask:
+def make_app(live: Live, token: str, keeper: Keeper | None) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None)
     app.json.ensure_ascii = False  # type: ignore[attr-defined]
     load, metrics = _Load(), Metrics()
@@ -56,7 +59,7 @@ def make_app(gallery: LiveGallery, token: str, keeper: Keeper | None) -> flask.F
     @app.before_request
     def admit() -> None:
         """Without a token, the host's name stops a site that has pointed its own name here."""
-        flask.g.version, request = gallery.current, flask.request
+        flask.g.version, request = live.current, flask.request
         if token:
             given = request.headers.get("Authorization", "")
             if not secrets.compare_digest(given.encode(), f"Bearer {token}".encode()):
@@ -67,8 +70,9 @@ def make_app(gallery: LiveGallery, token: str, keeper: Keeper | None) -> flask.F
     @app.after_request
     def stamp(response: flask.Response) -> flask.Response:
         metrics.requests.labels(response.status_code).inc()
-        if response.status_code not in (401, 403) and not gallery.is_empty:
-            response.headers["X-Dynfew-State"] = flask.g.version.predictor.state
+        if response.status_code not in (401, 403) and not live.is_empty:
+            if predictor := flask.g.version.predictor:
+                response.headers["X-Dynfew-State"] = predictor.state
             response.headers["X-Dynfew-Version"] = flask.g.version.number
         if response.status_code == 503:
             response.headers["Retry-After"] = 1
@@ -85,7 +89,7 @@ def make_app(gallery: LiveGallery, token: str, keeper: Keeper | None) -> flask.F
         if model != NAME or number not in (None, flask.g.version.number):
             which = f"Latest({model})" if number is None else f"Specific({model}, {number})"
             flask.abort(404, f"Servable not found for request: {which}")
-        if gallery.is_empty:
+        if live.is_empty:
             flask.abort(503, "the gallery has no classes")
         return flask.g.version
 
@@ -99,7 +103,10 @@ def make_app(gallery: LiveGallery, token: str, keeper: Keeper | None) -> flask.F
     @app.get("/v1/models/<model>/versions/<int:number>/metadata")
     def metadata(model: str, number: int | None = None) -> Json:
         served = version(model, number)
-        signatures = {x: wire.signature(x, y, served.sample(x)) for x, y in SIGNATURES.items()}
+        graphs = served.graphs
+        signatures = {
+            name: wire.signature(name, *graphs.tensors(name)) for name in graphs.signatures
+        }
         spec = {"name": NAME, "signature_name": "", "version": str(served.number)}
         return {"model_spec": spec, "metadata": {"signature_def": {"signature_def": signatures}}}
 
@@ -107,36 +114,39 @@ def make_app(gallery: LiveGallery, token: str, keeper: Keeper | None) -> flask.F
     @app.post("/v1/models/<model>/versions/<int:number>:predict")
     def predict(model: str, number: int | None = None) -> Json:
         served, start = version(model, number), time.perf_counter()
-        asked = _read(flask.request)
-        with load.taking(max(map(len, asked.inputs.values()))):
+        asked = _read(flask.request, served)
+        with load.taking(max(asked.rows, sum(x.size for x in asked.images.values()))):
             outputs = served.answer(asked)
-        if "verdict" in outputs:
+        if "verdict" in outputs and served.predictor:
             metrics.count(outputs)
             if keeper:
-                keeper.offer(asked.inputs["images"], outputs, served.predictor.state)
+                keeper.offer(asked.inputs["images"].tolist(), outputs, served.predictor.state)
         metrics.seconds.observe(time.perf_counter() - start)
         return wire.reply(outputs, asked.is_by_row)
 
     @app.get("/monitoring/prometheus/metrics")
     def monitoring() -> flask.Response:
-        classifier = flask.g.version.predictor.classifier
-        labels = () if gallery.is_empty else classifier.labels
-        metrics.follow(flask.g.version.number, labels, classifier.verdicts)
+        number, _, predictor = flask.g.version
+        labels = predictor.labels if predictor and not live.is_empty else ()
+        metrics.follow(number, labels, predictor.classifier.verdicts if predictor else ())
         return flask.Response(metrics.text(), content_type=CONTENT_TYPE_LATEST)
 
     return app
 
 
-def _read(request: flask.Request) -> wire.Request:
+def _read(request: flask.Request, served: Version) -> wire.Request:
     """`curl -d` calls its JSON a form, so the body's type says little."""
     data = _unpacked(request)
+    is_binary = request.mimetype.startswith(("image/", "application/octet-stream"))
     if request.mimetype == "multipart/form-data":
         images = _files_in(data, request.mimetype_params.get("boundary", ""))
-        return wire.Request("serving_default", {"images": images})
-    is_binary = request.mimetype.startswith(("image/", "application/octet-stream"))
-    if format_of(data[:16]) or (is_binary and not data.lstrip().startswith(b"{")):
-        return wire.Request("serving_default", {"images": [data]})
-    return wire.read_request(data, SIGNATURES)
+    elif format_of(data[:16]) or (is_binary and not data.lstrip().startswith(b"{")):
+        images = [data]
+    else:
+        return wire.read_request(data, served.inputs)
+    if not served.predictor:
+        raise DynfewError("a model has no classes: send JSON, with the examples of one")
+    return wire.Request("serving_default", {"images": np.array(images, object)})
 
 
 def _unpacked(request: flask.Request) -> bytes:

@@ -7,7 +7,6 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -18,7 +17,7 @@ from dynfew.base.storage import python_parser
 from dynfew.errors import DynfewError
 from dynfew.serving.http.app import LOOPBACK, MOST_BYTES, MOST_REQUESTS, make_app
 from dynfew.serving.http.keeping import Keeper
-from dynfew.serving.http.live import LiveGallery
+from dynfew.serving.http.live import Live
 
 _SHORTEST_TOKEN = 16
 _DRAIN_SECONDS = 25
@@ -28,7 +27,7 @@ _MOST_CONNECTIONS = 500
 
 
 def serve(
-    gallery: Path,
+    start: Callable[[], Live],
     host: str,
     port: int,
     token: str,
@@ -47,7 +46,7 @@ def serve(
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     with (
         socket.create_server((host, port), family=family) as listener,
-        contextlib.closing(LiveGallery(gallery)) as live,
+        contextlib.closing(start()) as live,
         contextlib.closing(keeper) if keeper else contextlib.nullcontext(),
         # NumPy's threads spin after scoring, and would take cores from the backbone.
         threadpool_limits(1, "blas"),

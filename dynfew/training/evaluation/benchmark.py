@@ -6,6 +6,7 @@ import numpy as np
 
 from dynfew.base.progress import progress
 from dynfew.errors import log, some
+from dynfew.model.domain_photos import DomainPhotos, domain_of
 from dynfew.model.model import Model
 from dynfew.settings import EvaluateSettings
 from dynfew.sources.folders import ImageSet
@@ -25,7 +26,9 @@ class Result:
     ci95: float
 
 
-def evaluate(model: Model, classes: ImageSet, settings: EvaluateSettings) -> list[Result]:
+def evaluate(
+    model: Model, classes: ImageSet, settings: EvaluateSettings, photos: DomainPhotos | None = None
+) -> list[Result]:
     """N-way figures are a gallery's and 1-way figures the verifier's, but for a paper's head."""
     counts = np.array([len(paths) for paths in classes.values()])
     needed = min(settings.shots) if settings.unequal else max(settings.shots)
@@ -40,7 +43,8 @@ def evaluate(model: Model, classes: ImageSet, settings: EvaluateSettings) -> lis
     head = model.paper_head()
     examples = load_features(classes, model.embedder(), patches=head is None)
     inputs, sampling = model.fit_inputs, (settings.queries, settings.episodes, settings.seed)
-    scorer = episodes.paper_scorer(head) if head else episodes.verifier_scorer(inputs.verifier)
+    exported = inputs.verifier, domain_of(model, inputs.verifier.similarity, photos)
+    scorer = episodes.paper_scorer(head) if head else episodes.verifier_scorer(*exported)
 
     def result(ways: int, shots: int | tuple[int, ...]) -> Result:
         if isinstance(shots, int) and (head or ways == 1):

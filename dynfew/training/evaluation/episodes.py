@@ -8,6 +8,7 @@ import numpy as np
 
 from dynfew.errors import DynfewError
 from dynfew.model.classifier import Answers
+from dynfew.model.domain import Domain
 from dynfew.model.fitting import fit, learner_of
 from dynfew.model.learner import FitInputs
 from dynfew.model.relational import Verifier
@@ -111,7 +112,7 @@ def accuracies(
     return np.asarray((answer == target).mean(1))
 
 
-def verifier_scorer(verifier: Verifier) -> Scorer:
+def verifier_scorer(verifier: Verifier, domain: Domain | None = None) -> Scorer:
     """For one way. It is what an export's `patch_shot_<n>` computes."""
 
     def logits(examples: Examples, support: np.ndarray, query: np.ndarray) -> np.ndarray:
@@ -121,7 +122,7 @@ def verifier_scorer(verifier: Verifier) -> Scorer:
             *(np.split(x, range(size, len(x), size)) for x in (support[:, 0], query)), strict=True
         )
         found = [
-            verifier(examples.features(s), np.ones(s.shape, np.float32), examples.features(q))
+            verifier(examples.features(s), np.ones(s.shape, "f"), examples.features(q), domain)
             for s, q in tasks
         ]
         return np.concat(found)[..., None]
