@@ -144,7 +144,7 @@ def test_probabilities_are_calibrated(ways, shots):
 @pytest.mark.parametrize("rate", [0.8, 0.95])
 def test_known_follows_the_accept_rate(rate, patches):
     accepted = [
-        on_fresh([*range(1, 11)] * 2, rate, patches=patches, seed=s)[0].known for s in range(12)
+        on_fresh([1, *range(6, 15)] * 2, rate, patches=patches, seed=s)[0].known for s in range(12)
     ]
     assert np.mean(accepted) == pytest.approx(rate, abs=0.04)
 

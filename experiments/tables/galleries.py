@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from dynfew.base.storage import Json
-from dynfew.settings import DEFAULT_BACKBONE
 from experiments.tables.cells import (
     BACKBONES,
     HARD,
@@ -40,7 +39,7 @@ def _accuracy(result: Json) -> Table:
         "ECE",
     )
     peers, rows = recorded("peers")["sets"], {}
-    for name, methods in result["backbones"][DEFAULT_BACKBONE].items():
+    for name, methods in result["sets"].items():
         rows[name] = [
             cell
             for protocol, measure in _MEASURES.items()
@@ -170,7 +169,7 @@ def _actions(result: Json) -> Table:
 
 TABLES: dict[str, Maker] = {
     "accuracy": _accuracy,
-    "accuracy:backbones": _backbones,
+    "backbones": _backbones,
     "peers": _peers,
     "trust": _trust,
     "trust:sets": _trust_by_set,

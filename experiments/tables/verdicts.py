@@ -5,11 +5,11 @@ import numpy as np
 from dynfew.base.storage import Json
 from experiments.tables.cells import HARD, Maker, Table, pair, recorded, share
 
-_COUNTS = {"1": "1 example", "3": "1 to 3", "10": "1 to 10"}
+_COUNTS = {"1": "1 example", "3": "1 to 3", "10": "1 to 10", "24": "24"}
 
 
 def _sure_and_wrong(sets: list[Json], count: str, budget: str) -> str:
-    sure, wrong = np.mean([each[count][budget] for each in sets], 0)
+    sure, wrong, _ = np.mean([each[count][budget] for each in sets], 0)
     return f"{share(sure)} / {share(wrong / sure) if sure else '-'}"
 
 
@@ -25,16 +25,41 @@ def _verdicts(result: Json) -> Table:
     for title, some in rows.items():
         cells = (_sure_and_wrong([sets[name] for name in some], n, "0.05") for n in _COUNTS)
         yield title, *cells, share(np.mean([peers[name] for name in some]))
-    strict = (_sure_and_wrong([sets[name] for name in names[:HARD]], n, "0.02") for n in _COUNTS)
+    hard = [sets[name] for name in names[:HARD]]
+    strict = (_sure_and_wrong(hard, n, "0.02") for n in _COUNTS)
     yield "**Hard sets**, at `--max_error=0.02`", *strict, ""
+    broken = (share(np.mean([each[n]["0.05"][2] for each in hard])) for n in _COUNTS)
+    yield "Hard sets' galleries with over 10% wrong", *broken, ""
 
 
 def _counter_examples(result: Json) -> Table:
-    yield "Hard sets (%)", "Accuracy", "Members accepted", "AUROC, those kinds", "AUROC, others"
-    for count, sets in result["examples"].items():
-        without, given = np.mean([*sets.values()], 0)
-        yield _COUNTS[count], *map(share, without)
-        yield "with counter-examples", *map(share, given)
+    groups = {"All": result["all"], "Look-alikes": result["look_alikes"]}
+    yield (
+        "That kind / members (%)",
+        *(
+            f"{title} ({x['galleries']}): {what}"
+            for title, x in groups.items()
+            for what in ("sure", "known")
+        ),
+    )
+    for way in result["all"]["ways"]:
+        yield way, *(pair(*x["ways"][way][n::2]) for x in groups.values() for n in (0, 1))
+
+
+def _known(result: Json) -> Table:
+    yield (
+        "Left out",
+        "Strangers' AUROC, hard sets",
+        "and classic",
+        "Unrelated accepted (%)",
+        "Blanks accepted (%)",
+    )
+    for part, sets in result["parts"].items():
+        rows = np.array([*sets.values()])
+        yield (
+            part,
+            *map(share, (rows[:HARD, 0].mean(), rows[HARD:, 0].mean(), *rows[:, 1:].mean(0))),
+        )
 
 
 def _lopsided(result: Json) -> Table:
@@ -56,6 +81,7 @@ def _names(result: Json) -> Table:
 TABLES: dict[str, Maker] = {
     "verdicts": _verdicts,
     "counter_examples": _counter_examples,
+    "known": _known,
     "lopsided": _lopsided,
     "names": _names,
 }
