@@ -26,7 +26,7 @@ Method = Callable[[np.ndarray, np.ndarray], np.ndarray]
 _DRAWS = 10
 
 
-def _fixed_rule(to_query: np.ndarray, among: np.ndarray, share: float) -> np.ndarray:
+def _fixed_rule(share: float, to_query: np.ndarray, among: np.ndarray) -> np.ndarray:
     """The rule of release 0.2, whose constants were chosen on these sets: a threshold on the
     likeness to the class, raised to 1.5 times the distance between a tight class's examples.
     """
@@ -43,7 +43,7 @@ def _methods(images: shots.Set, photos: np.ndarray) -> dict[str, Method]:
     """`photos` are the rows of the domain's unlabelled images."""
 
     def rule(share: float) -> Method:
-        return lambda *rows: _fixed_rule(*of_tasks(images.similarities, *rows), share)
+        return lambda *rows: _fixed_rule(share, *of_tasks(images.similarities, *rows))
 
     def network(size: int, is_measured: bool) -> Method:
         calibration, guess = shots.tuned(images.name)

@@ -82,7 +82,7 @@ def tasks(
     The first example is one of the `firsts`, if there are any.
     """
     classes = [rows[owners[rows] == each] for each in np.unique(owners[rows])]
-    support, query = [], []
+    support, query = list[np.ndarray](), []
     while len(support) < _TASKS:
         own, *others = (classes[each] for each in rng.choice(len(classes), 3, replace=False))
         own = rng.permutation(own)

@@ -211,16 +211,16 @@ def test_a_gallery_answers_as_predict_exact_does(of_gallery, enrolled):
         close(verified["match_probability"][row], expected.match_probability, 0.02)
 
 
-def test_shot_signatures_tell_members_from_strangers(either, photos):
-    examples = [path.read_bytes() for path in (photos / "10").iterdir()]
+def test_shot_signatures_tell_members_from_strangers(either):
+    examples = [encode(picture(5, variant)) for variant in range(3)]
     embedded = either("embed_patches", images=examples + FILES)
     vectors, patches = embedded["features"], embedded["patches"]
     close(vectors, either("embed", images=examples + FILES)["features"])
     inputs = {"support": [vectors[:3]] * len(FILES), "query": vectors[3:]}
     more = {"support_patches": [patches[:3]] * len(FILES), "query_patches": patches[3:]}
     for answer in either("shot_3", **inputs), either("patch_shot_3", **inputs, **more):
-        assert answer["logit"].argmax() == 1
-    assert (either("shot_3", **inputs)["probability"] > 0.5).tolist() == [k == 1 for k in range(6)]
+        assert answer["logit"].argmax() == 5
+    assert (either("shot_3", **inputs)["probability"] > 0.5).tolist() == [k == 5 for k in range(6)]
     for name in ("support", "support_patches"):
         padded = np.array((inputs | more)[name])
         more[name] = np.concat([padded, np.full_like(padded, np.nan)], 1)

@@ -42,8 +42,12 @@ def serve(
         raise DynfewError("keep is empty, as when a script's variable is not set")
     if keep and not gallery:
         raise DynfewError("only a gallery has verdicts, by which to keep photos")
-    source = (live.LiveGallery, local(gallery)) if gallery else (live.FixedModel, model, backbone)
-    start = functools.partial(*source, domain_images(unlabelled), shots)
+    images = domain_images(unlabelled)
+    start: Callable[[], live.Live] = functools.partial(
+        live.FixedModel, model, backbone, images, shots
+    )
+    if gallery:
+        start = functools.partial(live.LiveGallery, local(gallery), images, shots)
     # A secret that was saved by `echo` ends in a line break, which no header can hold.
     token = (token or os.environ.get("DYNFEW_TOKEN") or "").strip()
     keeper = None if keep is None else Keeper(local(keep), keep_share, keep_megabytes)
