@@ -436,31 +436,41 @@ class Gallery:
         *,
         report: PathLike | None = None,
         set_threshold: bool = False,
+        against: "PathLike | Gallery | None" = None,
+        curve: bool = False,
         **layout: Unpack[Layout],
     ) -> Json:
         """How good the gallery is, on labelled photos or else by cross-validation.
 
         With `set_threshold`, the photos decide from which confidence an answer is sure, until the
-        gallery next changes.
+        gallery next changes. `against` is another gallery to compare with on these photos, and
+        `curve` tries fewer examples and says what is likely to help.
         """
-        from dynfew.gallery.audit import audit, store_threshold
+        from dynfew.gallery.audit import store_threshold
+        from dynfew.gallery.evaluation import evaluate
         from dynfew.labelling.report import require_page, write_evaluation
 
-        if not isinstance(data, str | os.PathLike | None):
-            with tensors.as_folders(data) as folder:
-                return self.evaluate(folder, report=report, set_threshold=set_threshold, **layout)
-        photos = None if data is None else Path(data)
-        if photos and not photos.exists():
-            raise DynfewError(f"{photos} does not exist")
+        if "" in (x for x in (data, against) if isinstance(x, str)):
+            raise DynfewError("a path is empty, as when a script's variable is not set")
+        if data is None and (set_threshold or against):
+            what = "set the threshold" if set_threshold else "compare galleries"
+            raise DynfewError(f"only held-out photos can {what}: give them as --data")
+        if set_threshold and against:
+            raise DynfewError("photos that set the threshold would favour it in --against")
         if report is not None:
             require_page(local(report))
-        if set_threshold:
-            if photos is None:
-                raise DynfewError("only held-out photos can set the threshold: give them as --data")
-            store_threshold(self._predictor(), photos, checked(layout))
-        figures = audit(predictor := self._predictor(), photos, checked(layout))
-        if report is not None:
-            write_evaluation(local(report), figures, predictor)
+        with contextlib.ExitStack() as stack:
+            if not isinstance(data, str | os.PathLike | None):
+                data = stack.enter_context(tensors.as_folders(data))
+            if (photos := None if data is None else Path(data)) and not photos.exists():
+                raise DynfewError(f"{photos} does not exist")
+            if photos and set_threshold:
+                store_threshold(self._predictor(), photos, checked(layout))
+            rival = against if isinstance(against, Gallery | None) else Gallery(against)
+            predictor, other = self._predictor(), rival._predictor() if rival else None
+            figures = evaluate(predictor, photos, checked(layout), other, curve)
+            if report is not None:
+                write_evaluation(local(report), figures, predictor)
         return figures
 
     def export(

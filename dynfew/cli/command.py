@@ -18,7 +18,7 @@ from dynfew.errors import DynfewError, log
 
 _PATH_FLAGS = {
     *("backbone", "data", "data_dir", "gallery", "image_root", "model", "output", "report"),
-    *("defects", "strangers", "unlabelled", "workdir"),
+    *("against", "keep", "defects", "strangers", "unlabelled", "workdir"),
 }
 
 

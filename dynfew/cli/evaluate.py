@@ -1,7 +1,9 @@
 """usage: dynfew evaluate (--data=PATH | --dataset=NAME) [--model=DIR | --backbone=NAME]
        dynfew evaluate --gallery=FILE [--data=HELD_OUT [--set_threshold]] [--report=PAGE]
+                       [--against=OTHER.gallery] [--curve]
 
 Measures a network on sampled episodes, or a gallery on held-out photos or by cross-validation.
+With --against, the exit status is 1 if the gallery is clearly worse than the other.
 """
 
 import dataclasses
@@ -11,10 +13,12 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 import dynfew
+from dynfew.base.escaping import printable
 from dynfew.base.storage import Json
 from dynfew.cli import options
 from dynfew.cli.command import Command
 from dynfew.cli.output import percent, print_json, print_table
+from dynfew.errors import log
 from dynfew.settings import EvaluateSettings
 
 if TYPE_CHECKING:
@@ -33,22 +37,22 @@ def define(values: flags.FlagValues) -> None:
     flags.DEFINE_bool(
         "set_threshold", False, "Let the held-out photos decide what is sure.", values
     )
+    flags.DEFINE_string("against", None, "Compare with this gallery, on the --data.", values)
+    flags.DEFINE_bool("curve", False, "Try fewer examples, and say what should help.", values)
 
 
 def run(values: flags.FlagValues, _: list[str]) -> None:
     settings = options.settings_of(values, EvaluateSettings)
-    layout = options.layout_of(values)
     if values.gallery:
         options.refuse(values, "--gallery", "model", "backbone", "dataset", "data_dir", *settings)
-        audit = dynfew.Gallery(values.gallery).evaluate(
-            values.data, report=values.report, set_threshold=values.set_threshold, **layout
-        )
+        audit = dynfew.Gallery(values.gallery).evaluate(**options.given(values))
         (print_json if values.format == "json" else _print_audit)(audit)
+        if values.against and audit["against"]["is_worse"]:
+            log.error(f"{values.gallery} is {audit['against']['summary'][-1]}")
         return
-    options.refuse(values, "a model or a backbone", "report", "set_threshold")
-    results = dynfew.evaluate(
-        options.data_of(values), values.model, backbone=values.backbone, **settings, **layout
-    )
+    options.refuse(values, "a model or a backbone", "report", "set_threshold", "against", "curve")
+    keywords = options.given(values, "data", "dataset", "data_dir")
+    results = dynfew.evaluate(options.data_of(values), **keywords)
     if values.format == "json":
         print_json({"results": [dataclasses.asdict(result) for result in results]})
     else:
@@ -73,7 +77,7 @@ def _print_audit(audit: Json) -> None:
     names = "accuracy", "members_accepted", "accept_rate", "strangers_accepted"
     accuracy, members, aim, strangers = (percent(audit[name]) for name in names)
     simulated = "" if audit["method"] == "held-out" else " (each example, with its class left out)"
-    print(*audit["budget"]["summary"], "", sep="\n")
+    print(*map(printable, audit["budget"]["summary"]), "", sep="\n")
     if products := audit.get("products"):
         _print_section(
             "By product", [{"product": name, **x} for name, x in products.items()], len(products)
@@ -94,6 +98,19 @@ def _print_audit(audit: Json) -> None:
         _print_section("Members refused", audit["refused"], len(audit["refused"]))
     _print_section("Error, with strangers, among the most confident answers", audit["coverage"])
     _print_section("Examples that look mislabelled", audit["suspects"])
+    if curve := audit.get("curve"):
+        print("\nWith fewer examples")
+        print_table(["examples a class", "accuracy", "", "sure", ""], map(_bars, curve["points"]))
+        print("", *map(printable, curve["summary"]), sep="\n")
+    if against := audit.get("against"):
+        _print_section("Changed answers, the worst first", against["changed"])
+        print("", *map(printable, against["summary"]), sep="\n")
+
+
+def _bars(point: Json) -> list[str]:
+    shares = point["accuracy"], point["automatic"]
+    cells = ((percent(share), ("#" * round(20 * share)).ljust(20, ".")) for share in shares)
+    return [f"{point['examples']:g}", *(cell for pair in cells for cell in pair)]
 
 
 def _print_section(title: str, rows: list[Json], most: int = _MOST_ROWS) -> None:

@@ -3,8 +3,9 @@
 import collections
 import dataclasses
 import itertools
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,6 +29,7 @@ from dynfew.model.versions import originals
 from dynfew.sources.folders import read_classes
 from dynfew.sources.inspection import Part, parts_in
 from dynfew.sources.label_files.columns import is_manifest
+from dynfew.sources.label_files.exported import held_out_rows, is_exported
 from dynfew.sources.labels import as_text
 from dynfew.sources.layout import Layout
 
@@ -37,7 +39,7 @@ _NONE_HELD_OUT = "no class has two different photos, or only one class has photo
 
 
 @dataclasses.dataclass(frozen=True)
-class _Answer:
+class Answer:
     """One image's answer. `source` has its `path`, its `label`, and its `id` if it is enrolled."""
 
     source: Json
@@ -46,11 +48,12 @@ class _Answer:
     known: bool
     verdict: str
     confidence: float
+    photo: File | None = None  # if it is held out
 
     @classmethod
-    def of(cls, source: Json, row: Json) -> "_Answer":
-        names = "label", "probability", "known", "verdict", "confidence"
-        return cls(source, *(row[name] for name in names))
+    def of(cls, source: Json, row: Json, photo: File | None = None) -> "Answer":
+        label, probability, known = row["label"], row["probability"], row["known"]
+        return cls(source, label, probability, known, row["verdict"], row["confidence"], photo)
 
     @property
     def is_right(self) -> bool:
@@ -61,19 +64,27 @@ class _Answer:
         return self.source | {name: getattr(self, name) for name in names}
 
 
+class Tested(NamedTuple):
+    """The answers to held-out photos."""
+
+    members: list[Answer]
+    strangers: list[Answer]
+    extras: Json  # the figures that only an inspection has
+
+
 def quality(contents: Contents) -> Quality:
     members, strangers = _cross_validate(contents, contents.classifier, MOST_HELD_OUT)
     right = [each.is_right for each in members.values()]
     return Quality(_share(right), _share([each.known for each in strangers]))
 
 
-def audit(predictor: Predictor, held_out: Path | None, layout: Layout) -> Json:
+def audit(predictor: Predictor, contents: Contents, held_out: Tested | None) -> Json:
     """The figures that docs/galleries.md describes, ready for JSON."""
-    contents, classifier = predictor.contents(), predictor.classifier
+    classifier = predictor.classifier
     validated, stand_ins = _cross_validate(contents, classifier, len(contents.examples))
     members, strangers, extras = [*validated.values()], stand_ins, dict[str, Json]()
     if held_out is not None:
-        members, strangers, extras = _on_photos(predictor, held_out, layout, contents)
+        members, strangers, extras = held_out
     elif not validated:
         raise DynfewError(
             f"{_NONE_HELD_OUT}, so there is nothing to cross-validate: "
@@ -115,7 +126,7 @@ def audit(predictor: Predictor, held_out: Path | None, layout: Layout) -> Json:
 def store_threshold(predictor: Predictor, held_out: Path, layout: Layout) -> None:
     """Makes those answers sure that keep to the budget on these photos."""
     contents = predictor.contents()
-    members, strangers, _ = _on_photos(predictor, held_out, layout, contents)
+    members, strangers, _ = on_photos(predictor, held_out, layout, contents)
     strangers = strangers or _cross_validate(contents, predictor.classifier, MOST_HELD_OUT)[1]
     max_error, stream = contents.targets.max_error, _stream(members, strangers, contents)
     # The prior is one more mistake.
@@ -131,16 +142,16 @@ def store_threshold(predictor: Predictor, held_out: Path, layout: Layout) -> Non
 
 def _cross_validate(
     contents: Contents, classifier: Classifier, most: int
-) -> tuple[dict[int, _Answer], list[_Answer]]:
+) -> tuple[dict[int, Answer], list[Answer]]:
     """Members by their row among the learner's photos, and stand-ins for strangers."""
     learner = contents.learner
 
-    def answered(held: HeldOut) -> list[_Answer]:
+    def answered(held: HeldOut) -> list[Answer]:
         if not len(held.rows):
             return []
         rows = by_row(columns(classifier, classifier.answers(held.scores, held.best, held.best), 1))
         examples = (contents.examples[row] for row in learner.originals[held.rows])
-        return [_Answer.of(_source(x), row) for x, row in zip(examples, rows, strict=True)]
+        return [Answer.of(_source(x), row) for x, row in zip(examples, rows, strict=True)]
 
     members = learner.members(most)
     strangers = learner.strangers(members, min(most, _MOST_STRANGERS))
@@ -151,7 +162,7 @@ def _source(example: StoredExample) -> Json:
     return {"id": example.id, "label": example.label, "path": example.path}
 
 
-def _stream(members: list[_Answer], strangers: list[_Answer], contents: Contents) -> Stream:
+def _stream(members: list[Answer], strangers: list[Answer], contents: Contents) -> Stream:
     answers = [*members, *strangers]
     return Stream.of(
         np.array([each.confidence * each.known for each in answers]),
@@ -161,10 +172,14 @@ def _stream(members: list[_Answer], strangers: list[_Answer], contents: Contents
     )
 
 
-def _on_photos(
-    predictor: Predictor, data: Path, layout: Layout, contents: Contents
-) -> tuple[list[_Answer], list[_Answer], Json]:
-    """Members, strangers, and the figures that only an inspection has."""
+def on_photos(
+    predictor: Predictor,
+    data: Path,
+    layout: Layout,
+    contents: Contents,
+    among: Collection[File | None] | None = None,
+) -> Tested:
+    """On those that are new to the gallery, and `among` any given ones."""
     parts: dict[object, Part] = {}
     sources: list[tuple[str | None, File]]
     if (
@@ -174,11 +189,14 @@ def _on_photos(
     ):
         parts = {part.file: part for part in parts_in(data, contents.counts, layout)}
         sources = [(part.defect or part.product, part.file) for part in parts.values()]
+    elif is_exported(data):
+        sources = [*held_out_rows(data, layout, [*contents.counts, *contents.defects])]
     else:
         photos = read_classes(data, layout, "test", [*contents.counts, *contents.defects])
         sources = [(label, path) for label, paths in photos.items() for path in paths]
+    sources = [(label, path) for label, path in sources if among is None or path in among]
     answers = predictor([path for _, path in sources], top_k=1, cached=True)
-    readable, digests = [], set(contents.digests)
+    readable, digests = [], contents.seen.copy()
     for (label, path), (answer, item) in zip(sources, answers, strict=True):
         if item.features is None:
             log.error(f"cannot read {as_text(path)}: {item.error}")
@@ -190,22 +208,22 @@ def _on_photos(
     is_new = _are_new([x[0] for x in readable], [x[-1] for x in readable], contents)
     if left_out := len(sources) - sum(is_new):
         log.warning(
-            f"left out {left_out} photo(s) that are unreadable, enrolled, versions of an "
-            "example or copies of one another: they are not held out"
+            f"left out {left_out} photo(s) that are unreadable, copies of one another, or not new "
+            f"to {predictor.path.name} or its model: they are not held out"
         )
     if not any(is_new):
-        raise DynfewError("none of the photos is both readable and new to the gallery")
-    members, strangers, inspected = list[_Answer](), list[_Answer](), []
+        raise DynfewError(f"none of the photos is both readable and new to {predictor.path.name}")
+    members, strangers, inspected = list[Answer](), list[Answer](), []
     for label, path, answer, _ in itertools.compress(readable, is_new):
         source: Json = {"label": label, "path": answer.path} | (
             {"box": answer.box} if answer.box else {}
         )
         is_member = label in contents.counts
-        (members if is_member else strangers).append(_Answer.of(source, vars(answer)))
+        (members if is_member else strangers).append(Answer.of(source, vars(answer), path))
         listed = Part(Path(path), label if is_member else None, None if is_member else label, None)
         inspected += [(parts.get(path, listed), answer)] if answer.product else []
     products = {"products": by_product(inspected, [*contents.defects])} if inspected else {}
-    return members, strangers, products
+    return Tested(members, strangers, products)
 
 
 def _are_new(labels: list[str | None], photos: list[Features], contents: Contents) -> list[bool]:
@@ -236,7 +254,7 @@ def _interval(right: list[bool]) -> tuple[float, float] | None:
     return float(low), float(high)
 
 
-def _by_class(members: list[_Answer], counts: dict[str, int]) -> Json:
+def _by_class(members: list[Answer], counts: dict[str, int]) -> Json:
     right = collections.defaultdict(list)
     for each in members:
         right[each.source["label"]].append(each.is_right)
@@ -246,7 +264,7 @@ def _by_class(members: list[_Answer], counts: dict[str, int]) -> Json:
     }
 
 
-def _confusions(members: list[_Answer]) -> list[Json]:
+def _confusions(members: list[Answer]) -> list[Json]:
     pairs = collections.Counter((t.source["label"], t.predicted) for t in members if not t.is_right)
     return [
         {"label": label, "predicted": predicted, "count": count}
@@ -254,7 +272,7 @@ def _confusions(members: list[_Answer]) -> list[Json]:
     ]
 
 
-def _coverage(stream: Stream, answers: list[_Answer]) -> list[Json]:
+def _coverage(stream: Stream, answers: list[Answer]) -> list[Json]:
     """The error, strangers included, if only the known answers above some confidence are kept."""
     probabilities = np.array([each.probability for each in answers])
     return [
@@ -269,7 +287,7 @@ def _coverage(stream: Stream, answers: list[_Answer]) -> list[Json]:
     ]
 
 
-def _suspects(contents: Contents, validated: dict[int, _Answer]) -> list[Json]:
+def _suspects(contents: Contents, validated: dict[int, Answer]) -> list[Json]:
     """Examples that, held out, are accepted into another class with some confidence."""
     return _surest_first(
         dataclasses.replace(each, source=_source(example))
@@ -281,5 +299,5 @@ def _suspects(contents: Contents, validated: dict[int, _Answer]) -> list[Json]:
     )
 
 
-def _surest_first(answers: Iterable[_Answer]) -> list[Json]:
+def _surest_first(answers: Iterable[Answer]) -> list[Json]:
     return [each.as_dict() for each in sorted(answers, key=lambda each: -each.confidence)]

@@ -85,7 +85,8 @@ class Contents:
         self.counts = store.counts()
         self.defects = store.defects()
         everything = store.all_examples()
-        self.digests = {example.digest for example in everything if example.label != UNLABELLED}
+        # Whatever has shaped the answers, and so cannot test them.
+        self.seen = {*(example.digest for example in everything), *self.model.photos}
         self._backbone, self._tables = self.model.fingerprint, list[FeatureTable]()
         self.examples = [example for example in everything if example.label in self.counts]
         self._read(store, everything)

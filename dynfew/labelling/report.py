@@ -19,6 +19,7 @@ from dynfew.gallery.prediction import Predictor
 from dynfew.gallery.store.tables import Store, transaction
 from dynfew.images import reading
 from dynfew.images.thumbnails import thumbnail
+from dynfew.labelling.plot import curve_svg
 
 _SIDE, _PART_SIDE = 128, 448
 _CLASSES_SHOWN = 3
@@ -94,8 +95,7 @@ def write_evaluation(path: Path, audit: Json, predictor: Predictor) -> None:
     with _page(path, "Evaluation") as write:
         shares = (audit[name] for name in ("accuracy", "members_accepted", "strangers_accepted"))
         accuracy, members, strangers = ("none" if x is None else f"{x:.1%}" for x in shares)
-        for line in audit["budget"]["summary"]:
-            write(f"<p><b>{html.escape(line[0].upper() + line[1:])}.</b></p>\n")
+        write(_sentences(audit["budget"]["summary"]))
         write(
             f"<p>Accuracy <b>{accuracy}</b> on {audit['members']} photos ({audit['method']}). "
             f"Members accepted: {members}. Strangers accepted: {strangers}.</p>\n"
@@ -107,20 +107,46 @@ def write_evaluation(path: Path, audit: Json, predictor: Predictor) -> None:
                 if isinstance(value, float)
             )
             write(f"<p><b>{html.escape(product)}</b>: {text}.</p>\n")
-        for key, title in (each for each in kinds.items() if audit[each[0]]):
-            cut = f", of which {_MOST_ERRORS} are shown" if len(audit[key]) > _MOST_ERRORS else ""
-            write(f"<h2>{title}: {len(audit[key])}{cut}</h2>\n")
+        if curve := audit.get("curve"):
+            write(f"<h2>With fewer examples</h2>{curve_svg(curve['points'])}")
+            write(_sentences(curve["summary"]))
+        if against := audit.get("against"):
+            write(f"<h2>Comparison</h2>{_sentences(against['summary'])}")
+            write(_heading("Changed answers, the worst first", against["changed"]))
+            write(f"<section>{''.join(map(_change, against['changed'][:_MOST_ERRORS]))}</section>")
+        for key in filter(audit.get, kinds):
+            write(_heading(kinds[key], audit[key]))
             for row in _mistakes(audit[key][:_MOST_ERRORS], predictor):
                 write(row)
         write(_matrix(audit))
 
 
+def _sentences(lines: list[str]) -> str:
+    return "".join(f"<p><b>{html.escape(x[0].upper() + x[1:])}.</b></p>\n" for x in lines)
+
+
+def _heading(title: str, rows: list[Json]) -> str:
+    cut = f", of which {_MOST_ERRORS} are shown" if len(rows) > _MOST_ERRORS else ""
+    return f"<h2>{title}: {len(rows)}{cut}</h2>\n"
+
+
+def _photo(row: Json) -> reading.File:
+    return reading.Region(Path(row["path"]), row["box"]) if "box" in row else Path(row["path"])
+
+
+def _change(row: Json) -> str:
+    parts = [f"<p>Labelled <b>{html.escape(row['label'])}</b></p>"]
+    for title, side in (("This gallery", ""), ("The other", "other_")):
+        label, verdict = row[f"{side}predicted"], row[f"{side}verdict"]
+        colour = verdict if label == row["label"] or verdict == "none" else "error"
+        parts.append(f'<p class="{colour}">{title}: {html.escape(label)} ({verdict})</p>')
+    with contextlib.suppress(reading.UnreadableImageError):  # It may be gone by now.
+        parts.append(_figure(thumbnail(_photo(row), _SIDE), html.escape(row["path"]), "query"))
+    return f"<div>{''.join(parts)}</div>"
+
+
 def _mistakes(mistakes: list[Json], predictor: Predictor) -> Iterator[str]:
-    photos: list[reading.ImageLike] = [
-        reading.Region(Path(each["path"]), each["box"]) if "box" in each else each["path"]
-        for each in mistakes
-        if "id" not in each
-    ]
+    photos = [_photo(each) for each in mistakes if "id" not in each]
     answers = predictor(photos, top_k=_CLASSES_SHOWN, cached=True, pictures=True)
     for mistake in mistakes:
         truth = f"<p>Labelled <b>{html.escape(mistake['label'])}</b></p>"
@@ -131,11 +157,8 @@ def _mistakes(mistakes: list[Json], predictor: Predictor) -> Iterator[str]:
         # An enrolled example would only find itself, so it is shown beside the other class.
         with transaction(predictor.path) as store:
             own = _example(store, mistake["id"], "")
-            examples = (
-                store.examples(mistake["predicted"])
-                if mistake["predicted"] in store.roles()
-                else []
-            )
+            is_there = mistake["predicted"] in store.roles()
+            examples = store.examples(mistake["predicted"]) if is_there else []
             others = (example.id for example in examples if example.id != mistake["id"])
             figures = "".join(_example(store, other, "") for other in itertools.islice(others, 2))
         title = _title(Candidate(mistake["predicted"], mistake["probability"]))

@@ -3,7 +3,16 @@
 import re
 from pathlib import Path
 
-from experiments.tables import galleries, inspection, ke, membership, papers, speed, verdicts
+from experiments.tables import (
+    advice,
+    galleries,
+    inspection,
+    ke,
+    membership,
+    papers,
+    speed,
+    verdicts,
+)
 from experiments.tables.cells import Maker
 from experiments.tables.cells import recorded as recorded
 
@@ -13,7 +22,7 @@ PAGES = [DOCS / f"{name}.md" for name in ("accuracy", "results", "performance")]
 # A result file's first table has its name. Any others add a colon and a word.
 _MAKERS: dict[str, Maker] = {
     name: maker
-    for x in (galleries, inspection, ke, membership, papers, speed, verdicts)
+    for x in (advice, galleries, inspection, ke, membership, papers, speed, verdicts)
     for name, maker in x.TABLES.items()
 }
 

@@ -10,13 +10,11 @@ import numpy as np
 
 from dynfew.backbones.weights import catalogue
 from dynfew.errors import DynfewError, log, some
+from dynfew.gallery.advice import FEW_EXAMPLES
 from dynfew.gallery.store.database import NoGalleryError
 from dynfew.gallery.store.records import CLASSIFIER
 from dynfew.gallery.store.tables import Store, transaction
 from dynfew.model.model import Model
-
-# With more examples a class than this, names add little.
-_FEW_EXAMPLES = 3
 
 
 def require_text_tower(model: Model) -> None:
@@ -56,7 +54,7 @@ def advise(store: Store, model: Model) -> None:
     was_chosen = store.value("SELECT 1 FROM settings WHERE name = 'names'")
     if has_tower and not was_chosen and store.get("kind") == CLASSIFIER and counts:
         words = sum(bool(re.search(r"[^\W\d_]{3}", label)) for label in counts)
-        if statistics.median(counts.values()) <= _FEW_EXAMPLES and 2 * words > len(counts):
+        if statistics.median(counts.values()) <= FEW_EXAMPLES and 2 * words > len(counts):
             log.info(
                 "with so few photos a class, --names may help: it adds what the labels say "
                 f"(a download of {has_tower.text_download}). --nonames ends this note"

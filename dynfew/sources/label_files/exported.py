@@ -2,16 +2,20 @@
 
 import contextlib
 import csv
-from collections.abc import Iterator
+import os
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple, cast
 
 import numpy as np
 
 from dynfew.errors import DynfewError
-from dynfew.images.reading import Box
+from dynfew.images.reading import Box, File, Region
+from dynfew.sources.found import Found
 from dynfew.sources.label_files.box_columns import numbers_of
 from dynfew.sources.label_files.tables import key_of, read_table
+from dynfew.sources.labels import spellings
+from dynfew.sources.layout import Layout
 
 _CORNERS = "xmin", "ymin", "xmax", "ymax"
 COLUMNS = ["path", "label", "role", *_CORNERS, "source", "digest", "description"]
@@ -32,6 +36,18 @@ def is_exported(path: Path) -> bool:
         if path.suffix.lower() == ".csv":
             return {*COLUMNS} <= {*map(key_of, read_table(path, ["digest"])[0])}
     return False
+
+
+def held_out_rows(path: Path, layout: Layout, known: Collection[str]) -> list[tuple[str, File]]:
+    """To test a gallery on. Counter-examples are strangers, and a defect is its whole photo."""
+    root, pairs = Path(layout.get("image_root") or path.parent), list[tuple[File, str]]()
+    for _, cells, box in (row for row in exported_rows(path) if row.cells["path"]):
+        file, role = Path(os.path.normpath(root / cells["path"])), cells["role"]
+        label = "(strangers)" if role == "strangers" else cells["label"]
+        pairs.append((Region(file, box) if box and role != "defect" else file, label))
+    Found(pairs, "a gallery's table").announce(path)
+    labels = spellings({x for _, x in pairs}, known, layout.get("keep_spellings", False))
+    return [(labels[label], file) for file, label in pairs]
 
 
 def exported_rows(path: Path) -> Iterator[Row]:
