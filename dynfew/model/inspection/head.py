@@ -17,8 +17,8 @@ from dynfew.model.bi_attention import directions
 from dynfew.model.colour import chroma
 
 _SMOOTHING = 0.045  # of the side. A defect raises its neighbours too, and noise does not.
-# Scales a cell's colour. A change of lamp then adds 0.01 to its distance, and another hue 0.5.
-_COLOUR = 3.0
+# Scales a cell's colour. A change of lamp then adds about 0.03 to its distance, another hue 1.
+_COLOUR = 6.0
 WORST = 0.01  # A defect covers about this share of the cells.
 OF_THE_PEAK = 0.85  # The cells that show a defect are at least this share as far as its worst.
 # A cell that is nearer to a known defect than to any good part gains this share of the difference.
