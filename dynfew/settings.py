@@ -9,6 +9,7 @@ from dynfew.errors import DynfewError
 DEFAULT_BACKBONE = "siglip2_base"
 DEFAULT_ACCEPT_RATE, DEFAULT_MAX_ERROR, DEFAULT_STRANGER_SHARE = 0.95, 0.05, 0.1
 DEFAULT_SHOTS = (1, 2, 3, 4, 5)
+LEAST_TO_ADAPT = 10  # examples a class, below which `train --gallery` gains nothing dependable
 EXPORT_FORMATS = ("saved_model", "litert", "csv", "folders", "gallery")
 FROM_SCRATCH = ("conv4", "mnist_cnn", "resnet12")
 _ENCODERS = "relational", "sum", "mean"

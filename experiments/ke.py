@@ -39,9 +39,11 @@ def table(name: str) -> Json:
     recipe = functools.partial(_settings, backbone=_backbone(name))
     short: Json = {"steps": common.STEPS.value or _CURVE_STEPS}
     nearest_mean: Json = {"encoder": "mean", "ways": 5, "steps": 0, "freeze_backbone": True}
+    # f_φ starts from random weights, for which the paper's SGD is far too slow.
+    from_scratch: Json = {"optimizer": "adam", "backbone_rate": None}
     settings = {
         "union": recipe("ke_union"),
-        "f_phi": recipe("ke_union", comparator="mlp"),
+        "f_phi": recipe("ke_union", comparator="mlp", **from_scratch),
         "default": recipe("ke_default"),
         "protonet": recipe("ke_union", comparator="euclidean", **nearest_mean),
         "cosine": recipe("ke_union", comparator="cosine", **nearest_mean),
@@ -50,7 +52,7 @@ def table(name: str) -> Json:
         settings[f"bi_attention-{n}"] = recipe("ke_bi_attention", shots=n)
         settings[f"as_written-{n}"] = recipe("ke_as_written", shots=n, **short)
         settings[f"relation_net-{n}"] = recipe(
-            "ke_bi_attention", shots=n, comparator="relation_net", encoder="mean", **short
+            "ke_as_written", shots=n, comparator="relation_net", **short
         )
     return outcomes({key: Run(f"ke_{name}/{key}", name, each) for key, each in settings.items()})
 

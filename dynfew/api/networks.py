@@ -19,6 +19,7 @@ from dynfew.sources.inputs import Images, path_of, unlabelled
 from dynfew.sources.layout import Layout, checked, taken_from
 
 if TYPE_CHECKING:
+    from dynfew.api.gallery import Gallery
     from dynfew.training.evaluation.benchmark import Result
     from dynfew.training.loop import History
 
@@ -26,8 +27,24 @@ PathLike = str | os.PathLike[str]
 Data = PathLike | Dataset | tensors.InMemory
 
 
-def train(data: Data, workdir: PathLike, **settings: Any) -> "History":
-    """Trains a network, or resumes. `data` is a folder of class folders, a CSV or a named set."""
+def train(
+    data: Data | None = None,
+    workdir: PathLike | None = None,
+    *,
+    gallery: "PathLike | Gallery | None" = None,
+    **settings: Any,
+) -> "History":
+    """Trains a network on `data`, or adapts the backbone of a `gallery` to its classes. It resumes.
+
+    `data` is a folder of class folders, a label file, a named set, a `tf.data.Dataset` of (image,
+    label), or a pair (images, labels).
+    """
+    if workdir is None or (data is None) == (gallery is None):
+        raise DynfewError("give a workdir, and either data or a gallery")
+    if data is None:
+        from dynfew.gallery.adapting import adapt_to
+
+        return adapt_to(local(getattr(gallery, "path", gallery)), local(workdir), settings)
     layout = taken_from(settings)
     options = TrainSettings(**_completed(settings, data, workdir))
     if isinstance(data, Dataset) and data.split in (None, "train"):

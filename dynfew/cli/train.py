@@ -1,6 +1,7 @@
-"""usage: dynfew train (--data=PATH | --dataset=NAME) --workdir=DIR
+"""usage: dynfew train (--data=PATH | --dataset=NAME | --gallery=FILE) --workdir=DIR
 
-Trains a few-shot network, and keeps the step that validates best. The same command resumes.
+Trains a few-shot network, and keeps the step that validates best. With --gallery, it adapts that
+gallery's backbone to its own classes. Then give DIR as --model. The same command resumes.
 """
 
 from absl import flags
@@ -13,15 +14,15 @@ from dynfew.settings import TrainSettings
 
 def define(values: flags.FlagValues) -> None:
     options.define_run(values, TrainSettings)
+    options.define_gallery(values)
 
 
 def run(values: flags.FlagValues, _: list[str]) -> None:
     settings = options.settings_of(values, TrainSettings)
-    print(
-        dynfew.train(
-            options.data_of(values), values.workdir, **settings, **options.layout_of(values)
-        )
-    )
+    if values.gallery:
+        options.refuse(values, "--gallery", "data", "dataset", "data_dir")
+    data = {"gallery": values.gallery} if values.gallery else {"data": options.data_of(values)}
+    print(dynfew.train(workdir=values.workdir, **data, **settings, **options.layout_of(values)))
 
 
 COMMAND = Command(__doc__, define, run, required=["workdir"])

@@ -12,25 +12,28 @@ from dynfew.training.examples import Examples
 _PATCH_IMAGES, _PAIRED_IMAGES = 2000, 64
 
 
-def whitened(similarity: Similarity, training: Examples, is_tuned: bool) -> Similarity:
+def whitened(similarity: Similarity, training: Examples, is_tuned: bool) -> list[Similarity]:
     """Learns how examples vary within the domain's classes, from more than a gallery has.
 
-    That scatter is the mean over pairs of (cᵢ − cⱼ)(cᵢ − cⱼ)ᵀ / 2: Eq. 1 with a fixed g.
+    That scatter is the mean over pairs of (cᵢ − cⱼ)(cᵢ − cⱼ)ᵀ / 2: Eq. 1 with a fixed g. For a
+    backbone without a tuning there are several candidates, for validation to choose from.
     """
     some, attention = training.sample(), similarity.attention
     rows = unit(training.rows[some.indices()])
     whitening = Whitening.fit(rows, some.owners())
     if is_tuned:  # Centred vectors lie further apart, and would drown the patches.
         growth = whitening(rows).var(0).sum() / (rows.var(0).sum() + 1e-12)
-        return Similarity(whitening, attention._replace(share=attention.share * growth))
-    # The patches are whitened too, and their match gets as much spread as the vectors' cosine.
+        return [Similarity(whitening, attention._replace(share=attention.share * growth))]
+    # The patches are whitened too, and their match gets as much spread as the cosine, or half.
     drawn = np.random.default_rng(0).permutation(training.indices())[:_PATCH_IMAGES]
     rows = directions(training.features(drawn).patches).reshape(-1, len(attention.projection))
     values, axes = np.linalg.eigh(rows.T @ rows)
     projection = axes / np.sqrt(values / (values.mean() + 1e-12) + 1) @ axes.T
-    attention = attention._replace(projection=projection)
-    cosine, match = _between_classes(Similarity(whitening, attention), training).std(0) + 1e-6
-    return Similarity(whitening, attention._replace(share=cosine / match))
+    attention, found = attention._replace(projection=projection), []
+    for each in (whitening, whitening._replace(gains=np.sqrt(1 + whitening.gains) - 1)):
+        cosine, match = _between_classes(Similarity(each, attention), training).std(0) + 1e-6
+        found += [Similarity(each, attention._replace(share=x * cosine / match)) for x in (1, 0.5)]
+    return found
 
 
 def in_domain(verifier: Verifier, classes: Examples) -> Verifier:

@@ -28,7 +28,7 @@ from dynfew.training.evaluation.episodes import Episode
 from dynfew.training.examples import Examples
 from dynfew.training.feed import Drawn
 from dynfew.training.network import FIRST_SCALE
-from dynfew.training.pixels import digests, pixels_for
+from dynfew.training.pixels import pixels_for
 from dynfew.training.workdir import Workdir
 
 _IMAGES_A_STEP, _MOST_WAYS = 48, 12
@@ -147,9 +147,17 @@ class AdaptingJob(loop.Job):
 
 @distribution.explaining_failures()
 def adapt(
-    start: Model, classes: ImageSet, held_out: ImageSet, path: Path, settings: RunSettings
+    start: Model,
+    classes: ImageSet,
+    held_out: ImageSet,
+    photos: frozenset[str],
+    path: Path,
+    settings: RunSettings,
 ) -> Adaptation:
-    """Leaves in `path` the trained backbone if `held_out` examples gain by it, and else `start`."""
+    """Leaves in `path` the trained backbone if `held_out` examples gain by it, and else `start`.
+
+    `photos` are the digests of the examples in `classes`.
+    """
     if settings.mixed_precision is None:
         settings = dataclasses.replace(settings, mixed_precision=fast_dtype() == tf.bfloat16)
     strategy = distribution.choose_strategy(settings.distribute)
@@ -158,7 +166,7 @@ def adapt(
     training, asked = (
         pixels_for(x, start.spec, settings.resident_gigabytes) for x in (classes, held_out)
     )
-    job = AdaptingJob(start, training, asked, frozenset(digests(classes)), settings, strategy)
+    job = AdaptingJob(start, training, asked, photos, settings, strategy)
     minutes = 1 if has_gpu() else max(1, round(job.minutes()))
     log.info(f"this takes about {minutes} minute(s) in all, and the same command resumes")
     with workdir.claimed():

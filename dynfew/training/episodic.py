@@ -16,7 +16,7 @@ from dynfew.model.learner import FitInputs
 from dynfew.model.migrations import upgraded_checkpoint
 from dynfew.model.model import Model
 from dynfew.model.papers.head import PaperHead
-from dynfew.model.relational import MOST_EXAMPLES
+from dynfew.model.relational import MOST_EXAMPLES, Verifier
 from dynfew.model.tuning import ridge_for, shipped
 from dynfew.settings import FROM_SCRATCH, TrainSettings
 from dynfew.training import adaptation, augment, distribution, loop
@@ -87,10 +87,11 @@ class EpisodicJob(loop.Job):
         head, is_tuned = self._network.head, self._network.backbone.spec.projection is not None
         assert isinstance(head, SimilarityHead)
         verifier = head.snapshot()
-        similarity = adaptation.whitened(verifier.similarity, self.batcher.examples, is_tuned)
-        head.assign(
-            adaptation.in_domain(verifier._replace(similarity=similarity), self._validation)
-        )
+        found = adaptation.whitened(verifier.similarity, self.batcher.examples, is_tuned)
+        candidates = [verifier._replace(similarity=similarity) for similarity in found]
+        if len(candidates) > 1:
+            candidates.sort(key=lambda each: -self._gallery_accuracy(each, self._validation))
+        head.assign(adaptation.in_domain(candidates[0], self._validation))
 
     def draw(self, step: int) -> Drawn:
         """Row numbers [T, N, n + q] have each class's examples, and then its queries."""
@@ -155,15 +156,12 @@ class EpisodicJob(loop.Job):
             each = np.mean([by_count(self._paper_scorer, n, _VALIDATION_QUERIES) for n in asked], 0)
             found = [each.mean()]
         else:
-            inputs = FitInputs(
-                head.snapshot(), shipped().priors, ridge_for(self._network.backbone.spec)
-            )
+            verifier = head.snapshot()
             # Matching patches is costly, so there are fewer queries.
-            each = by_count(episodes.verifier_scorer(inputs.verifier), 1, _VALIDATION_QUERIES // 2)
+            each = by_count(episodes.verifier_scorer(verifier), 1, _VALIDATION_QUERIES // 2)
             found = [np.mean(each)]
             if ways > 1:
-                drawn = episodes.unequal_episodes(examples, ways, shots, 5, _GALLERY_EPISODES, 0)
-                found.append(np.mean([episode.accuracy(inputs) for episode in drawn]))
+                found.append(self._gallery_accuracy(verifier, examples))
         parts = {f"accuracy_shot_{n}": float(x) for n, x in zip(shots, each, strict=True)}
         return {"accuracy": float(np.mean(found))} | parts
 
@@ -179,6 +177,13 @@ class EpisodicJob(loop.Job):
         specs = [tf.TensorSpec([None, None], tf.int64), tf.TensorSpec([None, None, None, 2])]
         specs += [tf.TensorSpec([*rows, augment.DRAWS])] if self._end_to_end else []
         return [tf.TensorSpec([2]), *self.feed.specs(rows), *specs]
+
+    def _gallery_accuracy(self, verifier: Verifier, examples: Examples) -> float:
+        shots = self._validation_shots()
+        ways = min(max(2, self._options.ways), int((examples.counts > shots[-1]).sum()))
+        inputs = FitInputs(verifier, shipped().priors, ridge_for(self._network.backbone.spec))
+        drawn = episodes.unequal_episodes(examples, ways, shots, 5, _GALLERY_EPISODES, 0)
+        return float(np.mean([episode.accuracy(inputs) for episode in drawn]))
 
     def _yes_no_loss(
         self,

@@ -7,5 +7,5 @@ from experiments.tables import DOCS, PAGES, filled, ke, recorded
 
 for path in PAGES:
     path.write_text(filled(path.read_text("utf-8")), "utf-8")
-figure = ke.convergence({name: recorded(f"ke_{name}_end_to_end") for name in ke.SETS})
+figure = ke.convergence({name: recorded(f"ke_{name}") for name in ke.SETS})
 figure.savefig(DOCS / "convergence.png", dpi=100)

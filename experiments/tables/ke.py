@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from dynfew.base.storage import Json
-from experiments.tables.cells import Maker, Table, percent
+from experiments.tables.cells import Maker, Table, percent, share
 
 SETS = {"miniimagenet": "miniImageNet", "fc100": "FC100"}
 _SHOTS = (1, 5)
@@ -16,10 +16,11 @@ _METHODS = {
     "ProtoNet": "protonet",
     "Nearest mean by cosine": "cosine",
     "RelationNet": "relation_net",
+    "Bi-attention as written": "as_written",
     "Bi-attention": "bi_attention",
-    "Bi-pooled": "bi_pooled",
-    "Bi-product": "bi_product",
-    "dynfew, one model": "default",
+    "g_θ with bi-attention, one model": "union",
+    "g_θ with f_φ, one model": "f_phi",
+    "dynfew's head, one model": "default",
 }
 _PUBLISHED = {
     "miniimagenet": {
@@ -36,36 +37,30 @@ _PUBLISHED = {
         "Bi-attention": ("39.08 ± 0.81", "56.89 ± 0.79"),
     },
 }
-_CURVES = ("Bi-attention", "RelationNet", "Bi-pooled", "Bi-product")
+_CURVES = ("Bi-attention", "RelationNet", "Bi-attention as written")
 _TASKS_PER_EPOCH = 100
-_DRAWN_STEPS = 2000  # The one longer run would squeeze the others into a corner.
-
-
-def _accuracies(result: Json, label: str) -> list[str]:
-    """For each count, or none if the method was not tested."""
-    runs, method = result["runs"], _METHODS.get(label)
-    found = {n: runs.get(f"{method}-{n}") or runs.get(method, {}) for n in _SHOTS}
-    return [percent(*run["test"][str(n)]) for n, run in found.items() if "test" in run]
+_DRAWN_STEPS = 2000
 
 
 def _table(name: str, result: Json) -> Table:
-    published = _PUBLISHED[name]
-    yield SETS[name], *(f"{n}-shot" for n in _SHOTS), *(f"Paper, {n}-shot" for n in _SHOTS)
-    for label in published | _METHODS:
-        yield label, *(_accuracies(result, label) or ("", "")), *published.get(label, ("", ""))
-
-
-def _end_to_end(name: str, result: Json) -> Table:
-    yield SETS[name], *(f"{n}-shot" for n in _SHOTS)
-    for label in _METHODS:
-        if cells := _accuracies(result, label):
-            yield label, *cells
+    published, runs = _PUBLISHED[name], result["runs"]
+    paper = (f"Paper, {n}-shot" for n in _SHOTS)
+    yield SETS[name], *(f"{n}-shot" for n in _SHOTS), "Step kept", *paper
+    for label in dict.fromkeys([*(x for x in published if x not in _METHODS), *_METHODS]):
+        cells = ["", "", ""]
+        if method := _METHODS.get(label):
+            own = {n: runs.get(f"{method}-{n}") or runs[method] for n in _SHOTS}
+            kept = (max(reversed(x["validation"]), key=lambda pair: pair[1]) for x in own.values())
+            steps = " / ".join(dict.fromkeys(f"{step:,}" for step, _ in kept))
+            cells = [*(percent(*run["test"][str(n)]) for n, run in own.items()), steps]
+        yield label, *cells, *published.get(label, ("", ""))
 
 
 def _diagnosis(result: Json) -> Table:
-    yield "Change", *(f"{kind} classes, {n}-shot" for kind in ("New", "Seen") for n in _SHOTS)
-    for label, runs in result["rows"].items():
-        yield label, *(percent(*run[kind]) for kind in ("new", "seen") for run in runs)
+    runs = result["runs"]
+    yield "Best validation accuracy (%)", *(f"{n}-shot" for n in _SHOTS)
+    for label in dict.fromkeys(name.rpartition("-")[0] for name in runs):
+        yield label, *(share(np.max(runs[f"{label}-{n}"]["validation"], 0)[1]) for n in _SHOTS)
 
 
 def convergence(results: Mapping[str, Json]) -> Figure:
@@ -73,21 +68,16 @@ def convergence(results: Mapping[str, Json]) -> Figure:
     figure = Figure((10, 3.6 * len(results)), layout="constrained")
     grid = figure.subplots(len(results), len(_SHOTS))
     for axes, (name, shots) in zip(grid.flat, itertools.product(results, _SHOTS), strict=True):
-        for index, label in enumerate(_CURVES):
-            if run := results[name]["runs"].get(f"{_METHODS[label]}-{shots}"):
-                drawn = [point for point in run["validation"] if point[0] <= _DRAWN_STEPS]
-                steps, accuracy = np.transpose(drawn)
-                axes.plot(steps / _TASKS_PER_EPOCH, 100 * accuracy, f"C{index}.-", label=label)
+        for label in _CURVES:
+            curve = results[name]["runs"][f"{_METHODS[label]}-{shots}"]["validation"]
+            steps, accuracy = np.transpose([point for point in curve if point[0] <= _DRAWN_STEPS])
+            axes.plot(steps / _TASKS_PER_EPOCH, 100 * accuracy, ".-", label=label)
         axes.locator_params("x", integer=True)
         axes.set(title=f"{SETS[name]}, {shots}-shot")
         axes.set(xlabel="Epoch", ylabel="Validation accuracy (%)")
-    lines = {line.get_label(): line for axes in grid.flat for line in axes.lines}
-    figure.legend(handles=list(lines.values()), loc="outside upper center", ncols=len(lines))
+    figure.legend(handles=axes.lines[:], loc="outside upper center", ncols=len(_CURVES))
     return figure
 
 
-TABLES: dict[str, Maker] = {
-    f"ke_{name}{ending}": functools.partial(maker, name)
-    for ending, maker in (("", _table), ("_end_to_end", _end_to_end))
-    for name in SETS
-} | {"ke_diagnosis": _diagnosis}
+TABLES: dict[str, Maker] = {f"ke_{name}": functools.partial(_table, name) for name in SETS}
+TABLES["ke_diagnosis"] = _diagnosis

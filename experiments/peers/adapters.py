@@ -1,0 +1,69 @@
+"""PEFT's low-rank adapters on SigLIP 2, trained on all examples with a cosine head.
+
+usage: adapters.py WEIGHTS TASKS.json STEPS. A task is [examples, test photos], each by label. It
+prints each one's accuracy, and the seconds from its files to its trained weights.
+"""
+
+import json
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import peft
+import torch
+import transformers
+from PIL import Image
+from torchvision.transforms import v2
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+PREPARE = v2.Compose([v2.Resize((224, 224)), v2.PILToTensor()])
+AUGMENT = v2.Compose([v2.RandomResizedCrop(224, (0.42, 1)), v2.ColorJitter(0.2, 0.25)])
+
+
+def loaded(photos: dict[str, list[str]]) -> tuple[Any, Any]:
+    images = [PREPARE(Image.open(x).convert("RGB")) for files in photos.values() for x in files]
+    labels = [number for number, files in enumerate(photos.values()) for _ in files]
+    return torch.stack(images).to(DEVICE), torch.tensor(labels, device=DEVICE)
+
+
+def trial(weights: str, examples: Any, test: Any, steps: int) -> dict[str, float]:
+    start = time.perf_counter()
+    layers = r".*encoder.*\.(q_proj|v_proj|out_proj|fc1|fc2)"
+    tower = transformers.SiglipVisionModel.from_pretrained(weights)
+    model = peft.get_peft_model(tower, peft.LoraConfig(r=8, target_modules=layers)).to(DEVICE)
+
+    def vectors(images: Any) -> Any:
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=DEVICE == "cuda"):
+            found = model(pixel_values=images / 127.5 - 1).pooler_output
+        return torch.nn.functional.normalize(found.float())
+
+    images, labels = loaded(examples)
+    with torch.no_grad():
+        frozen = torch.cat([vectors(some) for some in images.split(48)])
+    means = torch.stack([frozen[labels == number].mean(0) for number in range(len(examples))])
+    classes = torch.nn.Parameter(torch.nn.functional.normalize(means))
+    optimizer = torch.optim.AdamW([classes, *(x for x in model.parameters() if x.requires_grad)])
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, steps)
+
+    def logits(images: Any) -> Any:
+        return 15 * vectors(images) @ torch.nn.functional.normalize(classes).T
+
+    for _ in range(steps):
+        rows = torch.randperm(len(images))[:48]
+        batch = torch.stack([AUGMENT(image) for image in images[rows]])
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(logits(batch), labels[rows]).backward()
+        optimizer.step()
+        schedule.step()
+    classes.cpu()
+    seconds, (images, labels) = time.perf_counter() - start, loaded(test)
+    with torch.no_grad():
+        named = torch.cat([logits(some).argmax(1) for some in images.split(48)])
+    return {"accuracy": (named == labels).float().mean().item(), "seconds": seconds}
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    tasks = json.loads(Path(sys.argv[2]).read_text("utf-8"))
+    print(json.dumps({"trials": [trial(sys.argv[1], *x, int(sys.argv[3])) for x in tasks]}))
