@@ -81,5 +81,5 @@ def test_both_of_the_default_networks_move_and_nothing_else_does():
 
 def test_training_traces_once_for_each_count_though_the_ways_vary():
     job, _ = trained(16, shots=[1, 8, 35, 36])
-    assert len({job.batcher.indices(step).support.shape[1] for step in range(16)}) == 3
+    assert len({job.draw(step)[1].shape[1] for step in range(16)}) == 3
     assert len(job.graphs) == 3

@@ -1,6 +1,8 @@
 """Episodic training: one step graph for each example count, on shared weights."""
 
+import collections
 import dataclasses
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -29,6 +31,7 @@ from dynfew.training.feed import Drawn
 from dynfew.training.losses import episode_loss, prototype_loss, verification_loss
 from dynfew.training.network import Network, SimilarityHead
 
+_STEPS_A_BLOCK = 50
 _VALIDATION_QUERIES = 12_000
 _GALLERY_EPISODES = 24
 # A model is for one domain, whose own distances should count for more than a stranger's would.
@@ -73,6 +76,7 @@ class EpisodicJob(loop.Job):
             distribution.global_batch(strategy, settings.batch_size, 128 if one_way else 1),
             settings.seed,
         )
+        self._blocks = functools.lru_cache(2)(self._block)
         self.graphs = GraphCache(self.untraced_step(self.loss), self.signature)
         if self._end_to_end:
             self._embedder = Embedder.in_training(network.backbone)
@@ -94,20 +98,38 @@ class EpisodicJob(loop.Job):
         head.assign(adaptation.in_domain(candidates[0], self._validation))
 
     def draw(self, step: int) -> Drawn:
-        """Row numbers [T, N, n + q] have each class's examples, and then its queries."""
-        shots, support, query, target = self.batcher.indices(step)
+        return self._blocks(step // _STEPS_A_BLOCK)[step % _STEPS_A_BLOCK]
+
+    def _block(self, number: int) -> list[Drawn]:
+        """Many steps' tasks take Python hardly longer to draw than one step's."""
+        rng, batches = np.random.default_rng([self.settings.seed, number]), {}
+        counts = rng.choice(self._options.shots, _STEPS_A_BLOCK).tolist()
+        for count, steps in collections.Counter(counts).items():
+            parts = self._tasks(count, steps * self.batcher.tasks, rng)
+            batches[count] = zip(*(np.split(part, steps) for part in parts), strict=True)
+        return [
+            (count, rows, others) for count in counts for rows, *others in [next(batches[count])]
+        ]
+
+    def _tasks(self, count: int, tasks: int, rng: np.random.Generator) -> list[np.ndarray]:
+        """Row numbers [T, N, n + q] of each class's examples and queries, and the other inputs."""
+        batcher, settings = (
+            dataclasses.replace(self.batcher, shots=[count], tasks=tasks),
+            self._options,
+        )
+        _, support, query, target = batcher.indices(int(rng.integers(2**62)))
         rows = np.concat([support, query.reshape(*support.shape[:2], -1)], 2)
-        rng, settings = np.random.default_rng([self.settings.seed, step, 1]), self._options
-        target = target.astype(np.int64)
         distortion = noise_for(rows.shape[:2], MOST_EXAMPLES if settings.residual else 0, rng)
+        drawn = [rows, target.astype(np.int64), distortion]
         if not self._end_to_end:
-            return shots, rows, (target, distortion)
+            return drawn
         noise = augment.noise_for(rows.shape, bool(settings.mirror), rng)
         if settings.augmentation == "drawings":  # A turned character is as good as a new one.
-            starts = self.batcher.examples.starts
-            symmetries = rng.integers(8 if settings.mirror else 4, size=len(starts))
-            noise = augment.turned(noise, symmetries[np.searchsorted(starts, rows, "right") - 1])
-        return shots, rows, (target, distortion, noise)
+            starts = batcher.examples.starts
+            symmetries = rng.integers(8 if settings.mirror else 4, size=(tasks, len(starts)))
+            owners = np.searchsorted(starts, rows, "right") - 1
+            noise = augment.turned(noise, symmetries[np.arange(tasks)[:, None, None], owners])
+        return [*drawn, noise]
 
     def graph(self, key: int) -> Callable[..., tf.Tensor]:
         return self.graphs[key]

@@ -9,6 +9,7 @@ import json
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 
@@ -88,7 +89,9 @@ class Job(abc.ABC):
         """Takes them, and gives each one's graph and loss. It never waits for the device."""
         rate = functools.partial(learning_rate, self.settings)
         for key, batch in self.feed.batches(self.draw, rate, start, stop):
-            yield key, self.graph(key)(*batch)
+            # A plain call checks the inputs' types twice, which is most of Python's time in a step.
+            graph = self.graph(key)
+            yield key, graph._call_flat([*batch], graph.captured_inputs)
 
     def restore(self, weights: Arrays) -> None:
         """From a checkpoint."""
@@ -98,7 +101,7 @@ class Job(abc.ABC):
     def draw(self, step: int) -> Drawn: ...
 
     @abc.abstractmethod
-    def graph(self, key: int) -> Callable[..., tf.Tensor]:
+    def graph(self, key: int) -> Any:
         """A trace of `untraced_step`."""
 
     @abc.abstractmethod
