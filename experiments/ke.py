@@ -44,16 +44,17 @@ def table(name: str) -> Json:
     settings = {
         "union": recipe("ke_union"),
         "f_phi": recipe("ke_union", comparator="mlp", **from_scratch),
+        "end_to_end": recipe("ke_union", encoder=None, comparator=None, validate_every=1000),
+        **{f"bi_attention-{n}": recipe("ke_bi_attention", shots=n) for n in SHOTS},
         "default": recipe("ke_default"),
-        "protonet": recipe("ke_union", comparator="euclidean", **nearest_mean),
-        "cosine": recipe("ke_union", comparator="cosine", **nearest_mean),
     }
     for n in SHOTS:
-        settings[f"bi_attention-{n}"] = recipe("ke_bi_attention", shots=n)
         settings[f"as_written-{n}"] = recipe("ke_as_written", shots=n, **short)
         settings[f"relation_net-{n}"] = recipe(
             "ke_as_written", shots=n, comparator="relation_net", **short
         )
+    for row, comparator in (("protonet", "euclidean"), ("cosine", "cosine")):
+        settings[row] = recipe("ke_union", comparator=comparator, **nearest_mean)
     return outcomes({key: Run(f"ke_{name}/{key}", name, each) for key, each in settings.items()})
 
 

@@ -20,7 +20,8 @@ _METHODS = {
     "Bi-attention": "bi_attention",
     "g_θ with bi-attention, one model": "union",
     "g_θ with f_φ, one model": "f_phi",
-    "dynfew's head, one model": "default",
+    "dynfew's head, one model, frozen": "default",
+    "dynfew's head, one model, end to end": "end_to_end",
 }
 _PUBLISHED = {
     "miniimagenet": {
