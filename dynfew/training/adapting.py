@@ -35,6 +35,7 @@ _IMAGES_A_STEP, _MOST_WAYS = 48, 12
 # A step runs the backbone forward twice, to save memory, and backward once.
 _PASSES_A_STEP = 3
 _MOST_SUPPORT = 30  # of a class, for validation
+_LEAST_GAIN = 1e-4  # A tie must keep the backbone as it was.
 _TEMPERATURES = np.geomspace(1, 100, 41)[:, None, None]
 
 
@@ -124,7 +125,7 @@ class AdaptingJob(loop.Job):
         """
         some, held_out = self.batcher.examples.at_most(_MOST_SUPPORT), self._held_out
         own, asked = (self._embedder.of_table(x.rows, x.indices()) for x in (some, held_out))
-        if not self._model.classes.numpy().any():  # Before the first step.
+        if is_untrained := not self._model.classes.numpy().any():
             self._model.classes.assign(unit(class_means(unit(own.vector), some.owners())))
         target = np.array([*map(some.labels.index, held_out.labels)])[held_out.owners()]
         table = Examples.stacked([""], [0], *Features.concatenate([own, asked])[:2])
@@ -133,7 +134,8 @@ class AdaptingJob(loop.Job):
         scores = episode.scores(self._start.fit_inputs)
         chances = softmax(_TEMPERATURES * scores)[:, np.arange(len(target)), target]
         best = chances[np.log(chances + 1e-12).sum(1).argmax()]
-        return {"accuracy": best.mean().item(), "right": np.mean(scores.argmax(1) == target).item()}
+        found = best.mean().item() - (0 if is_untrained else _LEAST_GAIN)
+        return {"accuracy": found, "right": np.mean(scores.argmax(1) == target).item()}
 
     def result(self, weights: Arrays) -> bytes:
         trained = storage.under("backbone", weights)
