@@ -1,6 +1,6 @@
 """What `train --gallery` gains at 24 examples a class, beside PEFT on the same backbone.
 
-usage: python -m experiments.adapters [--at_once=N]
+usage: python -m experiments.adapters [adapters] [adapters_speed] [--at_once=N]
 """
 
 import json
@@ -70,19 +70,31 @@ def _trial(folder: Path, draw: int, steps: int | None) -> Json:
         return found | {"before": before, "after": _figures(gallery, test, strangers)}
 
 
-def adapters() -> Json:
-    """The first trial and the peer have the machine to themselves, and so are the ones to time."""
-    root, steps = common.data_root(), common.STEPS.value
-    tasks = [(root / name, draw, steps) for name in SETS for draw in range(_DRAWS)]
-    with multiprocessing.get_context("spawn").Pool(AT_ONCE.value, maxtasksperchild=1) as pool:
-        trials = [pool.apply(_trial, tasks[0]), *pool.starmap(_trial, tasks[1:], 1)]
-    with tempfile.NamedTemporaryFile("w") as file:
-        json.dump([_drawn(folder, draw)[:2] for folder, draw, _ in tasks], file)
+def _beside_peft(tasks: list[tuple[Path, int]]) -> list[Json]:
+    steps = common.STEPS.value
+    with (
+        multiprocessing.get_context("spawn").Pool(AT_ONCE.value, maxtasksperchild=1) as pool,
+        tempfile.NamedTemporaryFile("w") as file,
+    ):
+        ours = pool.starmap_async(_trial, [(*task, steps) for task in tasks], 1)
+        if AT_ONCE.value == 1:
+            ours.wait()
+        json.dump([_drawn(*task)[:2] for task in tasks], file)
         file.flush()
         peer = common.run_peer("adapters", WEIGHTS.value, file.name, steps or 100)["trials"]
-    paired = [ours | {"peft": theirs} for ours, theirs in zip(trials, peer, strict=True)]
-    return {"sets": {name: paired[_DRAWS * n :][:_DRAWS] for n, name in enumerate(SETS)}}
+        return [each | {"peft": theirs} for each, theirs in zip(ours.get(), peer, strict=True)]
+
+
+def adapters() -> Json:
+    trials = _beside_peft([(common.data_root() / x, n) for x in SETS for n in range(_DRAWS)])
+    return {"sets": {name: trials[_DRAWS * n :][:_DRAWS] for n, name in enumerate(SETS)}}
+
+
+def adapters_speed() -> Json:
+    """One trial, for an idle machine."""
+    [trial] = _beside_peft([(common.data_root() / SETS[0], 0)])
+    return {"dynfew": trial["seconds"], "peft": trial["peft"]["seconds"]}
 
 
 if __name__ == "__main__":
-    common.main({"adapters": adapters})
+    common.main({"adapters": adapters, "adapters_speed": adapters_speed})

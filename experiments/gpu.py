@@ -51,7 +51,7 @@ def _prediction(
 
 
 def gpu() -> Json:
-    batch, steps, count, ways = (128, 3000, 30_000, 20) if has_gpu() else (4, 3, 16, 2)
+    batch, steps, count, ways = (128, 2000, 20_000, 20) if has_gpu() else (4, 3, 16, 2)
     classes = common.data_root() / "miniimagenet-sample"
     caltech = read_classes(common.data_root() / "caltech101")
     examples = {label: [*map(Path, x[:10])] for label, x in [*caltech.items()][:ways]}

@@ -1,5 +1,6 @@
 """Long trainings, declared as data. Each runs in a process of its own, and resumes."""
 
+import json
 import multiprocessing
 from pathlib import Path
 from typing import NamedTuple
@@ -19,7 +20,7 @@ AT_ONCE = flags.DEFINE_integer("at_once", 1, "Trainings that share the machine."
 
 
 class Run(NamedTuple):
-    """On a complete named set. With `most` images of each class, it leaves the test classes out."""
+    """On a complete named set. It trains and validates on the `most` first images of a class."""
 
     name: str
     dataset: str
@@ -35,15 +36,17 @@ def outcomes(runs: dict[str, Run]) -> Json:
 
 
 def _outcome(run: Run, data_root: Path, workdir: Path) -> Json:
+    if (path := workdir / "outcome.json").exists():
+        return dict(json.loads(path.read_bytes()))
     splits = read_splits(Dataset(run.dataset, data_dir=data_root / run.dataset))
     training, validation = (
         {label: images[: run.most] for label, images in splits[split].items()}
         for split in ("train", "validation")
     )
-    found: Json = {"validation": train(training, validation, workdir, run.settings).validation}
-    if run.most is None:
-        shots = run.settings.shots
-        protocol = EvaluateSettings(ways=(5,), shots=(min(shots), max(shots)))
-        results = evaluate(open_model(workdir, None), splits["test"], protocol)
-        found["test"] = {each.shots: (each.accuracy, each.ci95) for each in results}
+    history, shots = train(training, validation, workdir, run.settings), run.settings.shots
+    protocol = EvaluateSettings(ways=(5,), shots=(min(shots), max(shots)))
+    results = evaluate(open_model(workdir, None), splits["test"], protocol)
+    test = {each.shots: (each.accuracy, each.ci95) for each in results}
+    found = {"validation": history.validation, "test": test}
+    path.write_text(json.dumps(found))
     return found

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from dynfew.base.storage import Json
-from experiments.tables.cells import Maker, Table, percent, share
+from experiments.tables.cells import Maker, Table, percent
 
 SETS = {"miniimagenet": "miniImageNet", "fc100": "FC100"}
 _SHOTS = (1, 5)
@@ -18,10 +18,10 @@ _METHODS = {
     "RelationNet": "relation_net",
     "Bi-attention as written": "as_written",
     "Bi-attention": "bi_attention",
+    "Bi-attention, end to end": "end_to_end",
     "g_θ with bi-attention, one model": "union",
     "g_θ with f_φ, one model": "f_phi",
-    "dynfew's head, one model, frozen": "default",
-    "dynfew's head, one model, end to end": "end_to_end",
+    "dynfew's head, one model": "default",
 }
 _PUBLISHED = {
     "miniimagenet": {
@@ -48,20 +48,15 @@ def _table(name: str, result: Json) -> Table:
     paper = (f"Paper, {n}-shot" for n in _SHOTS)
     yield SETS[name], *(f"{n}-shot" for n in _SHOTS), "Step kept", *paper
     for label in dict.fromkeys([*(x for x in published if x not in _METHODS), *_METHODS]):
-        cells = ["", "", ""]
-        if method := _METHODS.get(label):
+        cells, method = ["", "", ""], _METHODS.get(label)
+        if method and not (method in runs or f"{method}-1" in runs):
+            continue
+        if method:
             own = {n: runs.get(f"{method}-{n}") or runs[method] for n in _SHOTS}
             kept = (max(reversed(x["validation"]), key=lambda pair: pair[1]) for x in own.values())
             steps = " / ".join(dict.fromkeys(f"{step:,}" for step, _ in kept))
             cells = [*(percent(*run["test"][str(n)]) for n, run in own.items()), steps]
         yield label, *cells, *published.get(label, ("", ""))
-
-
-def _diagnosis(result: Json) -> Table:
-    runs = result["runs"]
-    yield "Best validation accuracy (%)", *(f"{n}-shot" for n in _SHOTS)
-    for label in dict.fromkeys(name.rpartition("-")[0] for name in runs):
-        yield label, *(share(np.max(runs[f"{label}-{n}"]["validation"], 0)[1]) for n in _SHOTS)
 
 
 def convergence(results: Mapping[str, Json]) -> Figure:
@@ -81,4 +76,3 @@ def convergence(results: Mapping[str, Json]) -> Figure:
 
 
 TABLES: dict[str, Maker] = {f"ke_{name}": functools.partial(_table, name) for name in SETS}
-TABLES["ke_diagnosis"] = _diagnosis

@@ -15,7 +15,7 @@ from dynfew.features import Features
 
 # A CPU's batch is small enough for activations to stay in its cache, and a GPU's fills the device.
 _PIXELS_ON_A_CPU, _PIXELS_ON_A_GPU = 8 * 224 * 224, 128 * 224 * 224
-_MOST_IMAGES = 512
+_MOST_IMAGES = 128  # Small networks are widest at full resolution, and more would take gigabytes.
 # On a GPU, XLA compiles for each batch size. So a batch is filled to this share, or whole.
 _SMALL_BATCH = 1 / 16
 
