@@ -35,7 +35,9 @@ from dynfew.sources.layout import Layout
 
 _CONFIDENCES = (0.0, 0.5, 0.8, 0.9, 0.95, 0.99)
 _MOST_STRANGERS = 2000
-_NONE_HELD_OUT = "no class has two different photos, or only one class has photos"
+_NONE_HELD_OUT = (
+    "no class has two different photos, only one class has photos, or the model was trained on them"
+)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -66,19 +66,23 @@ def contents_of(
     earlier: Model | None,
     at_hand: Mapping[str, ImageLike] | None = None,
     exact: bool = False,
+    instead: Model | None = None,
 ) -> "Contents":
-    """Photos that are `at_hand`, by digest, are embedded in place of stored pictures."""
+    """Photos that are `at_hand`, by digest, are embedded in place of stored pictures.
+
+    With a model `instead` of the gallery's own, the result is not to be saved.
+    """
     kind = InspectionContents if store.get("kind") == INSPECTION else Contents
-    return kind(store, earlier, at_hand or {}, exact)
+    return kind(store, instead or stored_model(store, earlier), at_hand or {}, exact)
 
 
 class Contents:
     """`examples` are those that the fit learns from, class after class."""
 
     def __init__(
-        self, store: Store, earlier: Model | None, at_hand: Mapping[str, ImageLike], exact: bool
+        self, store: Store, model: Model, at_hand: Mapping[str, ImageLike], exact: bool
     ) -> None:
-        self.model, self._at_hand, self._exact = stored_model(store, earlier), at_hand, exact
+        self.model, self._at_hand, self._exact = model, at_hand, exact
         self.revision: str = store.get("revision")
         self.targets, self._threshold = store.targets(), store.threshold()
         self.state = store.state(labels=False)
@@ -87,6 +91,7 @@ class Contents:
         everything = store.all_examples()
         # Whatever has shaped the answers, and so cannot test them.
         self.seen = {*(example.digest for example in everything), *self.model.photos}
+        self.trained_on = self.model.photos  # digests that serve for no calibration or figure
         self._backbone, self._tables = self.model.fingerprint, list[FeatureTable]()
         self.examples = [example for example in everything if example.label in self.counts]
         self._read(store, everything)
@@ -103,6 +108,7 @@ class Contents:
             self.model.fit_inputs,
             counter_examples=self._complete(self._counters),
             declared=np.unique([*map(_photo_of, self.examples)], return_inverse=True)[1],
+            trained_on=np.array([x.digest in self.trained_on for x in self.examples], bool),
         )
         return self._learner(owners, inputs)
 

@@ -81,6 +81,12 @@ class Model:
         head["photos"] = storage.packed_digests(self.photos)
         return storage.pack(meta, storage.prefixed("backbone", self.backbone_weights) | head)
 
+    def untrained(self) -> "Model":
+        """Its backbone alone, without any adapters."""
+        if self.spec.adapters:
+            return Model(dataclasses.replace(self.spec, adapters=None))
+        return Model(self.spec, self.backbone_weights, photos=self.photos)
+
     def borrowing(self, earlier: "Model | None") -> "Model":
         """Itself, with whatever an `earlier` model has loaded of the same backbone."""
         if earlier and earlier.fingerprint == self.fingerprint:
@@ -126,8 +132,9 @@ class Model:
 
     @property
     def tuning(self) -> Tuning:
-        """For the priors and the background. Training changes the distances that they go by."""
-        return shipped() if self.trained_on else tuning_of(self.spec)
+        """A trained head changes the distances that the priors go by, but not the background."""
+        own = tuning_of(self.spec)
+        return own._replace(priors=shipped().priors) if self.head_weights else own
 
     @functools.cached_property
     def fit_inputs(self) -> FitInputs:

@@ -82,6 +82,10 @@ class Enrolment:
                     naming.advise(store, self.model)
             if self._options.fit and (contents := self._fit()):
                 after = before and quality(contents)
+        elif self._examples and (before := self._quality_before()):  # A dry run of a switch.
+            with transaction(self._path) as store:
+                contents = contents_of(store, None, exact=self._options.exact, instead=self.model)
+            after = quality(contents)
         for line in (*changes.conflicts, *changes.kept):
             log.warning(line)
         for line in changes.unreadable:
@@ -171,6 +175,7 @@ class Enrolment:
         with contextlib.suppress(DynfewError):
             with transaction(self._path) as store:
                 contents = contents_of(store, self._earlier)
+            contents.trained_on |= self.model.photos  # So both figures are of the same examples.
             return quality(contents)
         return Quality(None, None)
 

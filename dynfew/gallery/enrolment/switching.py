@@ -54,8 +54,8 @@ def asked_for(
     is_taken_off = workdir in ("", NO_MODEL) and not Path(NO_MODEL, MODEL_FILE).exists()
     workdir = None if is_taken_off else workdir
     if stored and present and workdir is None and backbone is None:
-        model = Model(present.spec, present.backbone_weights)
-        model.fingerprint = present.fingerprint
+        if (model := present.untrained()).spec == present.spec:
+            model.fingerprint = present.fingerprint
     else:
         model = open_model(workdir, backbone)
     name = catalogue.public_name(model.spec)

@@ -31,11 +31,12 @@ class Background(NamedTuple):
         return cls(np.zeros((0, 0), np.float32), np.zeros((), np.float32))
 
     def relatedness(self, queries: KernelFeatures, examples: KernelFeatures) -> Array:
-        """[Q, N]: the cosine as seen from the `mean`, plus the patches' match."""
+        """[Q, N]: the cosine before any whitening, from the `mean`, plus the patches' match."""
+        own = examples.plain if examples.plain.shape[1] else examples.vector
         xp, square = namespace(queries.vector), products(self.mean, self.mean)
-        a, b = products(queries.vector, self.mean), products(self.mean, examples.vector)
+        a, b = products(queries.plain, self.mean), products(self.mean, own)
         lengths = xp.sqrt((1 - 2 * a + square) * (1 - 2 * b + square))
-        cosines = (products(queries.vector, examples.vector) - a - b + square) / lengths
+        cosines = (products(queries.plain, own) - a - b + square) / lengths
         return cosines + _MATCH_WEIGHT * products(queries.coordinates, examples.coordinates)
 
     def for_gallery(self, examples: KernelFeatures, owners: np.ndarray) -> "Background":

@@ -32,10 +32,12 @@ class Members(NamedTuple):
     slots: Array  # [n]: 0, 1, 2 and so on, up to the largest count
 
     @classmethod
-    def of(cls, examples: KernelFeatures, owners: np.ndarray) -> "Members":
+    def of(cls, examples: KernelFeatures, owners: np.ndarray, whitened: bool = False) -> "Members":
+        """Their `plain` vectors are kept only if they differ, for `Background`."""
         counts = np.bincount(owners).astype(np.int32)
         starts = np.cumsum(counts, dtype=np.int32) - counts
-        examples = examples._replace(plain=examples.plain[:, :0], colours=examples.plain[:, :0])
+        none = examples.plain[:, :0]
+        examples = examples._replace(plain=examples.plain if whitened else none, colours=none)
         return cls(examples, starts, counts, np.arange(counts.max(), dtype=np.int32))
 
     def similarities(self, queries: KernelFeatures, classes: Array) -> tuple[Array, Array, Array]:

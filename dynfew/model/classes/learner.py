@@ -70,7 +70,8 @@ class ClassLearner(CalibratingLearner):
             ridge = pile.self_trained(joint, both, loose, self.inputs.ridge, count)
         else:  # A lone class has no rival to regress against.
             ridge = KernelRidge(0 * joint[0], unit(joint.mean(0))[None])
-        members, network = Members.of(photos, owners), self._network(len(self.distances))
+        whitened = bool(self.inputs.verifier.similarity.whitening.gains.size)
+        members, network = Members.of(photos, owners, whitened), self._network(len(self.distances))
         parts = ridge, members, network, self._names(rows), Background.none()
         return ClassHead(self._landmarks, np.full(int(photos.colours.any()), colour_share), *parts)
 
