@@ -68,7 +68,7 @@ class CalibratingLearner(Learner):
         head, members = self.head(), self.members()
         strangers = self.strangers(members, _MOST_STRANGERS)
         calibration = self._calibration(head, members, strangers, targets)
-        parts = head, calibration, self.exclusions, self.verifier()
+        parts = head, calibration, self.exclusions, self.inputs.verifier
         found = self.kind(tuple(labels), bool(len(members.rows)), "", *parts)
         sure, doubt = (sure, "") if sure else self._sure(found, members, strangers, targets)
         confused = calibration.reliability == _EVEN

@@ -5,16 +5,14 @@ import numpy as np
 from dynfew.base.arrays import class_means, ranks, unit
 from dynfew.features import Features
 from dynfew.model import colour
-from dynfew.model.calibration.folds import member_folds, other_classes
 from dynfew.model.calibration.prior import Expected
-from dynfew.model.calibration.scaling import PlattScaling, class_balanced, shrinkage
 from dynfew.model.classes import pile
 from dynfew.model.classes.background import Background
 from dynfew.model.classes.calibrated import CalibratingLearner
 from dynfew.model.classes.head import ClassHead, Members, PhotoClassifier
 from dynfew.model.classes.names import Names
 from dynfew.model.learner import FitInputs
-from dynfew.model.relational import Relational, Verifier
+from dynfew.model.relational import Relational
 from dynfew.model.ridge import KernelFeatures, KernelRidge, Landmarks
 from dynfew.model.similarity import distance_between_classes
 
@@ -25,7 +23,6 @@ _WITHIN_A_CLASS = 0.6
 # Fitting matches every example with every landmark, so large galleries get fewer of them.
 _MATCHES = 600_000
 _LANDMARKS = 48, 384
-_VERIFIER_TASKS = 300
 
 
 class ClassLearner(CalibratingLearner):
@@ -88,31 +85,6 @@ class ClassLearner(CalibratingLearner):
         prior = self.inputs.priors.expected(self.counts, self.distances)
         lower = _BY_NAMES * self._names(np.arange(len(self.owners))).strength ** 2
         return prior._replace(mean=prior.mean - lower, tried=prior.tried - lower)
-
-    def verifier(self) -> Verifier:
-        """Each network is rescaled so that it tells held-out examples from other classes'."""
-        if self.classes == 1:
-            return self.inputs.verifier
-        sizes = range(1, len(self.distances) + 1)
-        networks, tasks, truth = [*map(self._network, sizes)], [], []
-        for fold in member_folds(self.owners, self.is_fresh, _VERIFIER_TASKS):
-            rest, own = np.delete(np.arange(len(self.owners)), fold), self.owners[fold]
-            members = Members.of(self.examples.take(rest), self.owners[rest])
-            truth.append(own)
-            asked = own, other_classes(own, self.classes)
-            tasks.append([members.similarities(self.examples.take(fold), each) for each in asked])
-        if tasks:
-            owners = np.concat(truth)
-            for size, network in zip(sizes, networks, strict=True):
-                yes, no = (
-                    np.concat([network(q[..., :size], x[..., :size], used) for q, x, used in side])
-                    for side in zip(*tasks, strict=True)
-                )
-                slope, offset = PlattScaling.fit(yes, no, class_balanced(owners))
-                weight = shrinkage(owners, self.classes, for_spread=True)
-                networks[size - 1] = network.rescaled(1 + weight * (slope - 1), weight * offset)
-        given = self.inputs.verifier
-        return Verifier(given.similarity, *[*networks, given.by_patches][:2])
 
     def _names(self, rows: np.ndarray) -> Names:
         if (names := self.inputs.names) is None:

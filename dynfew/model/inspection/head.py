@@ -28,6 +28,8 @@ _NAMED = 0.92
 _ANOTHER_PRODUCT = -100.0
 _PATCHES_AT_ONCE = 196
 _SPOT_REACH = 0.2  # from the worst cell, as a share of the side
+# A cell widens the spot gradually, over this share of the peak, so that rounding moves no edge far.
+_SPOT_RAMP = 0.2
 _EDGE = (0.02, 0.09), (0.8, 1.0)  # shares of the side from the edge, and a cell's weight there
 _HEAT_STEEPNESS = 10.0
 
@@ -136,17 +138,16 @@ class Inspected(NamedTuple):
     def spots(self) -> Array:
         """Around each image's worst cell: left, top, right and bottom as shares, [Q, 4]."""
         xp, side = namespace(self.cells), math.isqrt(self.cells.shape[1])
-        is_hot = self.cells >= OF_THE_PEAK * xp.max(self.cells, -1, keepdims=True)
+        share = self.cells / xp.max(self.cells, -1, keepdims=True)
+        heat = xp.minimum(xp.maximum((share - OF_THE_PEAK) / _SPOT_RAMP + 0.5, 0.0), 1.0)
         peak = xp.astype(xp.argmax(self.cells, -1), xp.int32)[:, None]
-        places = xp.arange(side * side, dtype=xp.int32)[None]
-        across, down = (places % side, peak % side), (places // side, peak // side)
-        for place, centre in (across, down):
-            is_hot &= abs(place - centre) <= int(_SPOT_REACH * side)
-        starts, ends = (
-            [sign * xp.max(xp.where(is_hot, sign * x, -side), -1) for x, _ in (across, down)]
-            for sign in (-1, 1)
-        )
-        return xp.astype(xp.stack([*starts, *(end + 1 for end in ends)], -1), xp.float32) / side
+        cells = xp.arange(side * side, dtype=xp.int32)[None]
+        places = xp.astype(xp.stack([cells % side, cells // side], -1), xp.float32)
+        centre = xp.astype(xp.stack([peak % side, peak // side], -1), xp.float32)
+        is_near = xp.max(abs(places - centre), -1) <= int(_SPOT_REACH * side)
+        reach = xp.where(is_near, heat, 0.0)[..., None] * (places - centre)
+        edges = centre[:, 0] - xp.max(-reach, 1), centre[:, 0] + 1 + xp.max(reach, 1)
+        return xp.concat(edges, -1) / side
 
 
 class InspectionHead(NamedTuple):
