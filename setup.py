@@ -9,7 +9,7 @@ CLUSTER = [*BUCKETS, "ray[client]>=2.61"]  # The one that has been run under ray
 
 setup(
     name="dynfew",
-    version="0.3.0",
+    version="0.4.0",
     description="Few-shot image classification for classes of unequal size, on TensorFlow",
     long_description=Path(__file__).with_name("README.md").read_text("utf-8"),
     long_description_content_type="text/markdown",

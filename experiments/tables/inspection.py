@@ -10,6 +10,8 @@ _COLUMNS = {
     "Defects passed, at 95% of good parts": "at_95",
     "Good parts passed": "good_passed",
     "Defects passed": "bad_passed",
+    "Good parts called good": "good_sure",
+    "Defects called good": "bad_sure",
     "Peak on or beside the defect": "heat",
 }
 

@@ -22,7 +22,6 @@ from dynfew.model.calibration.scaling import (
 from dynfew.model.classifier import NEVER, Calibration, Classifier, Head, best_class
 from dynfew.model.exclusions import EXCLUDED
 from dynfew.model.learner import HeldOut, Learner
-from dynfew.model.relational import Verifier
 from dynfew.settings import Targets
 
 _MOST_STRANGERS = 200
@@ -42,10 +41,6 @@ class CalibratingLearner(Learner):
     @abc.abstractmethod
     def expected(self) -> Expected:
         """The prior."""
-
-    def verifier(self) -> Verifier:
-        """For requests that bring their own examples."""
-        return self.inputs.verifier
 
     def strangers(self, members: HeldOut, most: int) -> HeldOut:
         """Examples whose own class is left out of the fit or, of two classes, out of the answer."""
