@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import dynfew
 from dynfew import DynfewError
@@ -13,19 +14,20 @@ from dynfew.base.arrays import unit
 from dynfew.model.model import Model
 from dynfew.model.opening import open_model
 from dynfew.model.tuning import shipped
-from tests.helpers import picture, write_classes
+from tests.helpers import write_classes
 from tests.test_backbones import vit_weights
 
 
 @pytest.fixture(scope="module")
 def faint(tmp_path_factory):
-    """Classes that differ by a faint stripe, on patterns that differ far more."""
-    root = tmp_path_factory.mktemp("faint")
+    """Classes that differ by the direction of fine stripes, under casts that differ far more."""
+    root, (down, across) = tmp_path_factory.mktemp("faint"), np.indices((32, 32))
     for kind in range(3):
         (root / str(kind)).mkdir()
         for number in range(16):
-            image = picture(100 * kind + number, 0, (32, 32)).point(lambda x: 60 + x // 2)
-            image.paste([(230, 40, 40), (40, 230, 40), (40, 40, 230)][kind], (14, 0, 18, 32))
+            cast = np.random.default_rng([kind, number]).uniform(40, 215, 3)
+            stripes = [down, across, down + across][kind] % 2 * 30 - 15
+            image = Image.fromarray((cast + stripes[..., None]).astype(np.uint8))
             image.save(root / str(kind) / f"{number}.png")
     return root
 

@@ -119,6 +119,20 @@ def test_a_checkpoint_resumes(stored, monkeypatch):
     assert history.validation[:-1] == [tuple(pair) for pair in before["validation"]]
 
 
+@pytest.mark.parametrize("stored", ["4"], indirect=True)
+def test_format_4_opens_whole(stored, monkeypatch):
+    gallery = dynfew.Gallery(stored / "gallery.sqlite")
+    assert_answers(gallery, stored, "gallery")
+    assert gallery.predict(stored / "queries", output=stored / "answers.csv").rows == 3
+    assert gallery.redo().description == "added 1 to 'undone'"
+    found = marks.Marks(gallery.path, gallery.classes())
+    assert (found.kind(), found.planned()) == ("classifier", ["new"])
+    model = open_model(stored / "model", None)
+    assert len(model.photos) == 12 and model.photos == load_backbone(f"{stored}/backbone").photos
+    assert storage.unpack(stored / "model/domain.npz")[0]["backbone"] == model.fingerprint
+    test_a_checkpoint_resumes(stored, monkeypatch)
+
+
 @pytest.mark.parametrize("stored", ["3"], indirect=True)
 def test_a_threshold_from_held_out_photos_stays(stored):
     with contextlib.closing(sqlite3.connect(stored / "gallery.sqlite")) as database, database:
