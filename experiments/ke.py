@@ -33,7 +33,7 @@ def table(name: str) -> Json:
     backbone, runs = _backbone(name), {}
 
     def add(row: str, recipe: str, frozen: bool = True, **changes: Any) -> None:
-        given = common.flagfile(recipe) | {"backbone": backbone, "freeze_backbone": frozen}
+        given: Json = common.flagfile(recipe) | {"backbone": backbone, "freeze_backbone": frozen}
         most = _FROZEN_IMAGES if frozen else None
         runs[row] = Run(f"ke_{name}/{row}", name, TrainSettings(**given | changes), most)
 

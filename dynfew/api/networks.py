@@ -44,7 +44,9 @@ def train(
     if data is None:
         from dynfew.gallery.adapting import adapt_to
 
-        return adapt_to(local(getattr(gallery, "path", gallery)), local(workdir), settings)
+        assert gallery is not None
+        path = gallery if isinstance(gallery, str | os.PathLike) else gallery.path
+        return adapt_to(local(path), local(workdir), settings)
     layout = taken_from(settings)
     options = TrainSettings(**_completed(settings, data, workdir))
     if isinstance(data, Dataset) and data.split in (None, "train"):

@@ -66,4 +66,4 @@ def trial(weights: str, examples: Any, test: Any, steps: int) -> dict[str, float
 if __name__ == "__main__":
     torch.manual_seed(0)
     tasks = json.loads(Path(sys.argv[2]).read_text("utf-8"))
-    print(json.dumps({"trials": [trial(sys.argv[1], *x, int(sys.argv[3])) for x in tasks]}))
+    print(json.dumps({"trials": [trial(sys.argv[1], a, b, int(sys.argv[3])) for a, b in tasks]}))
