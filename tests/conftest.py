@@ -70,7 +70,8 @@ def training_data(tmp_path_factory):
 def model(tmp_path_factory, training_data):
     """The work directory of a small default network, trained end to end."""
     workdir = tmp_path_factory.mktemp("model")
-    dynfew.train(training_data, workdir, **TINY, steps=100, learning_rate=3e-3, augment="none")
+    settings = {"steps": 100, "learning_rate": 3e-3, "augment": "none", "seed": 1}
+    dynfew.train(training_data, workdir, **TINY, **settings)
     return workdir
 
 

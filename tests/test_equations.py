@@ -93,12 +93,14 @@ def test_ke_eq_1_and_the_mean(name, reduce):
 @pytest.mark.parametrize("shape", [(1, 1, 48), (2, 2, 64), (1, 1, 512), (1, 1, 2048)])
 def test_paired_tokens_go_through_kes_equations_and_start_as_a_correlation(shape):
     attention = ke.PairedBiAttention(shape, PAPER, np.random.default_rng(0))
-    classes = random(6, np.prod(shape))
-    queries = classes + random(6, 1, np.prod(shape))[:, 0]
+    # Each place of a map attends to all places, so it is a correlation only where they are alike.
+    classes, noise = (np.tile(random(6, *x, shape[2]), np.prod(shape[:2])) for x in ((), (1,)))
+    queries = classes + noise[:, 0]
     logits = compare(attention, queries, 5 * classes).numpy()
     correlations = np.corrcoef(queries, classes)[:6, 6:]
     assert np.corrcoef(logits.ravel(), correlations.ravel())[0, 1] > 0.95
     close(compare(attention, queries, classes), logits)
+    queries, classes = random(6, np.prod(shape)), random(5, np.prod(shape))
     literal = bi_attention_with_copies(shake(attention), tf.constant(queries), tf.constant(classes))
     np.testing.assert_allclose(compare(attention, queries, classes), literal, atol=0.01)
 

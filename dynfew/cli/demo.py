@@ -37,7 +37,7 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
     log.info(f"rendering characters into {data}")
     write_glyphs(data)
     print(dynfew.train(data / "train", model, backbone="conv4", steps=values.steps))
-    results = dynfew.evaluate(data / "test", model, ways=(1, 20), queries=3, episodes=300)
+    results = dynfew.evaluate(data / "test", model, ways=(1, 20), queries=3, episodes=100)
     print("\nOn characters that it has never seen:")
     print_results(results)
     try:

@@ -39,6 +39,7 @@ class FitInputs:
     declared: np.ndarray | None = None  # [N], see `originals`
     # [N], true where the model was trained on an example. No version of it is ever held out.
     trained_on: np.ndarray | None = None
+    aligns: bool = True  # see `originals`
 
 
 class HeldOut(NamedTuple):
@@ -65,7 +66,7 @@ class Learner(abc.ABC):
         self.given, self.inputs, counters = given, inputs, inputs.counter_examples
         self.exclusions = Exclusions.fit(given.vector, inputs.blanks, counters and counters.vector)
         # Each photo's row among the given examples, and each example's among the photos.
-        found = originals(given, owners, inputs.declared, self.are_parts)
+        found = originals(given, owners, inputs.declared, self.are_parts, inputs.aligns)
         self.originals, self.photos = np.unique(found, return_inverse=True)
         self.owners = owners[self.originals]
         self.classes = int(owners.max(initial=-1)) + 1  # that have photos

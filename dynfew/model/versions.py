@@ -14,6 +14,7 @@ from dynfew.model.similarity import distance_between_classes
 
 _SMALL_CLASS = 5
 _NEAR = 1 / 8  # Versions' vectors lie within this share of the distance between different photos.
+_NEAR_IN_PILE = 0.16  # Wider, since a pile is too large to align.
 # Once aligned, they leave at most this share of the residual that different photos leave, and this
 # share of their `roughness`. A search that ends beyond the last value is not worth refining.
 _OF_DIFFERENT, _OF_ROUGHNESS, _PROMISING = 0.25, 0.1, 0.15
@@ -27,12 +28,14 @@ def originals(
     owners: np.ndarray | None,
     declared: np.ndarray | None = None,
     are_parts: bool = False,
+    aligns: bool = True,
 ) -> np.ndarray:
     """For each image [N], the row of the one that stands for its photo.
 
     Without `owners` they are a pile, in which most pairs are of different classes. Classmates with
     equal values in `declared` [N] are known to be versions. If they `are_parts` of products, even
-    a few are expected to be alike, and are measured only against each other.
+    a few are expected to be alike, and are measured only against each other. Unless it `aligns`
+    miniatures, which takes most of the time, only vectors count.
     """
     vectors, found = unit(images.vector), np.arange(len(images.vector))
     classes = np.split(found.copy(), [] if owners is None else np.flatnonzero(np.diff(owners)) + 1)
@@ -46,11 +49,11 @@ def originals(
             distances = 1 - vectors[rows] @ vectors[rows].T
             within = np.median(distances[np.triu_indices(len(rows), 1)])
             if owners is None:
-                is_near = distances < _NEAR * np.quantile(distances, 0.75)
+                is_near = distances < _NEAR_IN_PILE * np.quantile(distances, 0.75)
                 is_near &= (is_near.sum(1) <= _SMALL_CLASS)[:, None]
             else:
                 is_near = distances < max(_NEAR * (between if is_small else within), _SAME)
-            if images.has_miniature and owners is not None:
+            if aligns and images.has_miniature and owners is not None:
                 order = np.argsort(distances - np.eye(len(rows)), kind="stable")[:, 1:]
                 others = classes[number - 1] if is_small else rows[order[:, len(rows) // 2 - 1]]
                 is_near |= _aligned(images.miniature, rows, order[:, :neighbours], others)

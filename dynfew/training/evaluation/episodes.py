@@ -41,6 +41,8 @@ class Episode:
 
     def scores(self, inputs: FitInputs) -> np.ndarray:
         """That gallery's [Q, C], before any calibration."""
+        # Aligning would take most of the time, to find versions that a random draw seldom has.
+        inputs = dataclasses.replace(inputs, aligns=False)
         head = learner_of(self.table.features(self.support), self.owners, inputs).head()
         return head.scores(head.describe(self.table.features(self.query)))[:, : self.owners[-1] + 1]
 
