@@ -63,13 +63,12 @@ def usual_distance(domains: Sequence[Domain]) -> np.ndarray:
     return np.exp(np.mean([np.log(domain.usual) for domain in domains], 0))
 
 
-def trained(domains: Sequence[Domain], pairs: bool = True) -> list[Relational]:
-    """The network on vectors and the one on patches. Without `pairs`, g_θ never sees i to j."""
+def trained(domains: Sequence[Domain]) -> list[Relational]:
+    """The network on vectors and the one on patches."""
     rng, usual, module = np.random.default_rng(0), usual_distance(domains), Module()
     starts = [Relational.untrained(usual[:size], _HIDDEN, rng) for size in (1, 2)]
-    fixed = SETTINGS if pairs else (*SETTINGS, "g_pair")
     module.weights = [
-        {name: parameter(x) for name, x in start._asdict().items() if name not in fixed}
+        {name: parameter(x) for name, x in start._asdict().items() if name not in SETTINGS}
         for start in starts
     ]
     networks = [

@@ -125,7 +125,7 @@ def domain(backbone: str, name: str, without: str | None) -> networks.Domain:
     return networks.Domain(dataclasses.replace(sets.raw(backbone, name), patches=None), found)
 
 
-def networks_of(backbone: str, without: str | None, pairs: bool = True) -> Networks:
+def networks_of(backbone: str, without: str | None) -> Networks:
     """Other backbones than the default are measured by accuracy alone, in which these have no part.
 
     So theirs are not trained again without each set.
@@ -134,9 +134,9 @@ def networks_of(backbone: str, without: str | None, pairs: bool = True) -> Netwo
 
     def train() -> Networks:
         domains = [domain(backbone, name, without) for name in sets.others(without)]
-        return Networks(*networks.trained(domains, pairs))
+        return Networks(*networks.trained(domains))
 
-    return _kept(Networks, train, "networks" if pairs else "unpaired", backbone, without)
+    return _kept(Networks, train, "networks", backbone, without)
 
 
 def _general_networks() -> Networks:

@@ -70,8 +70,7 @@ def training_data(tmp_path_factory):
 def model(tmp_path_factory, training_data):
     """The work directory of a small default network, trained end to end."""
     workdir = tmp_path_factory.mktemp("model")
-    settings = {"steps": 100, "learning_rate": 3e-3, "augment": "none", "seed": 1}
-    dynfew.train(training_data, workdir, **TINY, **settings)
+    dynfew.train(training_data, workdir, **TINY, steps=100, learning_rate=3e-3, augment="none")
     return workdir
 
 

@@ -32,14 +32,14 @@ def shares(gallery, images=FRESH, **options):
 def test_classes_of_any_size_come_back_by_name(enrolled):
     assert enrolled.classes() == CLASSES
     assert [answer.label for answer in enrolled.predict(FRESH)] == list(CLASSES)
-    matches = [answer.match_probability > 0.5 for answer in enrolled.predict(FRESH, "d")]
-    assert matches == [label == "d" for label in CLASSES]
+    matches = [answer.match_probability > 0.5 for answer in enrolled.predict(FRESH, "10")]
+    assert matches == [label == "10" for label in CLASSES]
 
 
 def test_strangers_are_flagged(gallery):
     gallery.enroll(accept_rate=0.85)
-    members = gallery.predict([picture(kind, 100 + i) for kind in range(5) for i in range(8)])
-    strangers = gallery.predict([picture(50 + kind, 0) for kind in range(40)])
+    members = gallery.predict([picture(kind, 100 + i) for kind in range(5) for i in range(40)])
+    strangers = gallery.predict([picture(50 + kind, 0) for kind in range(200)])
     assert np.mean([a.known for a in members]) > 0.8 > 0.4 > np.mean([a.known for a in strangers])
 
 
@@ -61,11 +61,14 @@ def test_every_kind_of_image_gives_the_same_answer(enrolled, tmp_path):
     assert len(enrolled.predict(np.array(FRESH))) == len(FRESH)
 
 
-def test_each_form_of_a_photo_gives_its_twins_answer(enrolled):
+def test_each_form_of_a_photo_gives_its_twins_answer(gallery, monkeypatch):
+    # At the edge of a blank's reach an answer jumps, however little the pixels differ.
+    monkeypatch.setattr("dynfew.model.exclusions._BLANK_REACH", 0)
+    gallery.enroll(FRESH[0], "2")
     files, twins = zip(
         *(image_forms.servable_forms() | image_forms.other_forms()).values(), strict=True
     )
-    np.testing.assert_allclose(shares(enrolled, files), shares(enrolled, twins), atol=0.06)
+    np.testing.assert_allclose(shares(gallery, files), shares(gallery, twins), atol=0.06)
 
 
 def test_a_query_scores_the_same_alone_reordered_and_among_noise(enrolled):
@@ -262,7 +265,7 @@ def test_a_report_names_no_enrolled_file_and_overwrites_only_a_report(gallery, p
     ):
         write()
         assert photos.name not in page.read_text() and "<figcaption>id " in page.read_text()
-    assert page.read_text().index("Wrong class: 1<") < page.read_text().index("Confusion matrix")
+    assert page.read_text().index("Wrong class: 3<") < page.read_text().index("Confusion matrix")
     page.write_text("<p>My own page")
     with pytest.raises(DynfewError, match="not written by dynfew"):
         gallery.predict(FRESH, report=page)

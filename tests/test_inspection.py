@@ -17,7 +17,7 @@ SPOT = 42, 6, 74, 38
 
 
 def part(kind, variant, flaw=None):
-    image = Image.blend(picture(kind, 90, (80, 80)), picture(kind, 200 + variant, (80, 80)), 0.5)
+    image = Image.blend(*(picture(1 + kind, x, (80, 80)) for x in (90, 200 + variant)), 0.5)
     if flaw:
         ImageDraw.Draw(image).rectangle(SPOT, flaw)
     return image

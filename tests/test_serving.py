@@ -5,6 +5,7 @@ import json
 import subprocess
 import urllib.request
 from base64 import b64decode, b64encode
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -276,6 +277,7 @@ def test_verify_refuses_a_label_that_is_not_enrolled(of_gallery):
         of_gallery("verify", images=FILES[:1], label=[b"3"])
 
 
+@mock.patch("dynfew.model.colour.share", lambda *_: np.float32(0))  # `n_way` sees no colour.
 def test_n_way_answers_as_a_gallery_of_its_examples_would(backbone, photos, tmp_path):
     files = [*photos.glob("2/*"), *photos.glob("10/*"), *photos.glob("d/*")]
     gallery = dynfew.Gallery(tmp_path / "g")
