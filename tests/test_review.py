@@ -291,7 +291,7 @@ def test_the_budgets_arrows_keep_every_press_and_letters_leave_it(opened, galler
 @in_both_browsers
 def test_on_finish_a_name_is_for_the_ticked_and_the_rest_return_ticked(opened, gallery, pile):
     settle(page := opened(gallery, pile))
-    page.evaluate("(showTab('finish'), showGrid(['café x', 'sure']))")
+    page.evaluate("(showTab('finish'), showGrid(['d', 'sure']))")
     press(page, "Space", "Enter")
     assert total(gallery) == 35 and page.evaluate("state.server.undo") is None
     page.click(".pick")
@@ -299,7 +299,8 @@ def test_on_finish_a_name_is_for_the_ticked_and_the_rest_return_ticked(opened, g
     page.keyboard.type("spring")
     press(page, "Enter", "Enter")
     assert gallery.classes() == CLASSES | {"spring": 1}
-    page.evaluate("showGrid(['café x', 'sure'])")
+    # A class of one example has no held-out evidence, so its look-alikes are no longer sure.
+    page.evaluate("showGrid(['d', 'unsure'])")
     settle(page)
     assert {*rest} & {*page.evaluate("state.shown.map((x) => x.index)")}
     assert text(page, '.pick[aria-pressed="false"]') is None

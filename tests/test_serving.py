@@ -213,7 +213,7 @@ def test_a_gallery_answers_as_predict_exact_does(of_gallery, enrolled):
 
 
 def test_shot_signatures_tell_members_from_strangers(either):
-    examples = [encode(picture(5, variant)) for variant in range(3)]
+    examples = [encode(picture(5, variant)) for variant in range(200, 203)]
     embedded = either("embed_patches", images=examples + FILES)
     vectors, patches = embedded["features"], embedded["patches"]
     close(vectors, either("embed", images=examples + FILES)["features"])

@@ -4,6 +4,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import dynfew
@@ -16,16 +17,36 @@ from dynfew.model.tuning import shipped
 from dynfew.sources.folders import read_classes
 from dynfew.training.examples import load_features
 from dynfew.training.train import hold_out
-from tests.helpers import TINY, as_flags, command_line, same_weights, wait_for, write_classes
+from tests.helpers import (
+    TINY,
+    as_flags,
+    command_line,
+    picture,
+    same_weights,
+    wait_for,
+    write_classes,
+)
 
 
-def test_training_improves_unseen_classes_and_writes_summaries(model, tmp_path, training_data):
-    unseen = write_classes(tmp_path / "unseen", dict.fromkeys("abcdefgh", 8), first_kind=300)
-    dynfew.train(training_data, tmp_path / "untrained", **TINY, steps=0)
+def hidden_classes(root, kinds):
+    """Only red shows the class. A random backbone tells plain `picture`s apart as it is."""
+    for kind in kinds:
+        (root / str(kind)).mkdir(parents=True)
+        for variant in range(8):
+            _, green, blue = picture(1000 + 8 * kind + variant, 0).split()
+            red = picture(kind, 200 + variant).getchannel("R")
+            Image.merge("RGB", (red, green, blue)).save(root / f"{kind}/{variant}.png")
+    return root
+
+
+def test_training_improves_unseen_classes_and_writes_summaries(tmp_path):
+    data = hidden_classes(tmp_path / "data", range(100))
+    unseen, model = hidden_classes(tmp_path / "unseen", range(100, 130)), tmp_path / "model"
+    dynfew.train(data, tmp_path / "untrained", **TINY, steps=0)
+    dynfew.train(data, model, **TINY, steps=400, learning_rate=3e-3, augment="none")
     [before], [after] = (
         dynfew.evaluate(unseen, m, ways=1, shots=3) for m in (tmp_path / "untrained", model)
     )
-    # The shipped network answers fairly well even on a random backbone, so errors are compared.
     assert 1 - after.accuracy < 0.6 * (1 - before.accuracy) and after.accuracy > 0.9
     by_count = {"train/loss_shot_1", "train/loss_shot_3", "validation/accuracy_shot_3"}
     assert {"train/loss", "validation/accuracy", "settings", *by_count} <= set(
