@@ -213,15 +213,15 @@ def test_a_gallery_answers_as_predict_exact_does(of_gallery, enrolled):
 
 
 def test_shot_signatures_tell_members_from_strangers(either):
-    examples = [encode(picture(5, variant)) for variant in range(200, 203)]
+    examples = [encode(picture(1, variant)) for variant in range(91, 94)]
     embedded = either("embed_patches", images=examples + FILES)
     vectors, patches = embedded["features"], embedded["patches"]
     close(vectors, either("embed", images=examples + FILES)["features"])
     inputs = {"support": [vectors[:3]] * len(FILES), "query": vectors[3:]}
     more = {"support_patches": [patches[:3]] * len(FILES), "query_patches": patches[3:]}
     for answer in either("shot_3", **inputs), either("patch_shot_3", **inputs, **more):
-        assert answer["logit"].argmax() == 5
-    assert (either("shot_3", **inputs)["probability"] > 0.5).tolist() == [k == 5 for k in range(6)]
+        assert answer["logit"].argmax() == 1
+    assert (either("shot_3", **inputs)["probability"] > 0.5).tolist() == [k == 1 for k in range(6)]
     for name in ("support", "support_patches"):
         padded = np.array((inputs | more)[name])
         more[name] = np.concat([padded, np.full_like(padded, np.nan)], 1)
@@ -312,9 +312,10 @@ def test_an_empty_batch_gets_an_empty_answer(either):
         assert either("serving_default", images=none)["top_labels"].shape == (0, len(CLASSES))
 
 
-def test_an_inspection_exports_like_any_gallery(photos, model, tmp_path):
+def test_an_inspection_exports_like_any_gallery(model, tmp_path):
     gallery = dynfew.Gallery(tmp_path / "g")
-    gallery.enroll(photos / "d", model=model, exact=True, inspection=True)
+    good = [picture(3, variant) for variant in range(200, 208)]
+    gallery.enroll(good, "d", model=model, exact=True, inspection=True)
     with serving(gallery.export(tmp_path / "export", shots=[1])) as session:
         served = session("serving_default", images=FILES)
     expected = gallery.predict(FILES, exact=True)
