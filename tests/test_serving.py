@@ -278,7 +278,11 @@ def test_verify_refuses_a_label_that_is_not_enrolled(of_gallery):
 
 
 @mock.patch("dynfew.model.colour.share", lambda *_: np.float32(0))  # `n_way` sees no colour.
-def test_n_way_answers_as_a_gallery_of_its_examples_would(backbone, photos, tmp_path):
+def test_n_way_answers_as_a_gallery_of_its_examples_would(training_data, photos, tmp_path):
+    # The two resize a little differently, so the features must lie well apart. Muon's soon do.
+    settings = {"backbone": "conv4", "width": 0.25, "image_size": 20, "augment": "none"}
+    backbone = str(tmp_path / "backbone")
+    dynfew.pretrain(training_data, backbone, **settings, steps=60, optimizer="muon")
     files = [*photos.glob("2/*"), *photos.glob("10/*"), *photos.glob("d/*")]
     gallery = dynfew.Gallery(tmp_path / "g")
     gallery.enroll([photos / name for name in ("2", "10", "d")], backbone=backbone, exact=True)
