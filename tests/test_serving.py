@@ -277,12 +277,9 @@ def test_verify_refuses_a_label_that_is_not_enrolled(of_gallery):
         of_gallery("verify", images=FILES[:1], label=[b"3"])
 
 
-@mock.patch("dynfew.model.colour.share", lambda *_: np.float32(0))  # `n_way` sees no colour.
-def test_n_way_answers_as_a_gallery_of_its_examples_would(training_data, photos, tmp_path):
-    # The two resize a little differently, so the features must lie well apart. Muon's soon do.
-    settings = {"backbone": "conv4", "width": 0.25, "image_size": 20, "augment": "none"}
-    backbone = str(tmp_path / "backbone")
-    dynfew.pretrain(training_data, backbone, **settings, steps=60, optimizer="muon")
+@mock.patch("dynfew.model.ridge.histograms", lambda x: x[:, :0, 0, 0] / np.float32(1))
+def test_n_way_answers_as_a_gallery_of_its_examples_would(backbone, photos, tmp_path):
+    """The gallery is given no colour histograms, which `n_way` lacks too."""
     files = [*photos.glob("2/*"), *photos.glob("10/*"), *photos.glob("d/*")]
     gallery = dynfew.Gallery(tmp_path / "g")
     gallery.enroll([photos / name for name in ("2", "10", "d")], backbone=backbone, exact=True)
