@@ -64,6 +64,7 @@ setup(
                 "hypothesis",
                 "matplotlib>=3.9",
                 "mypy",
+                "pandas",
                 "playwright",
                 "pytest",
                 "pytest-xdist",

@@ -211,8 +211,9 @@ def test_copies_of_a_photo_merge_and_distinct_good_parts_do_not(real_data):
     copies = [encode(first, "JPEG", quality=85), encode(first.resize((400, 400)))]
     embedded = Embedder(load_backbone("siglip2_base"))([*parts, *copies], cached=True)
     found = originals(Features.stack([e.features for e in embedded]), np.zeros(8, int))
-    # The second file is the first cookie again, unmoved, and the others are other cookies.
-    assert (found == found[0]).tolist() == [1, 1, 0, 0, 0, 0, 1, 1] and len({*found}) == 5
+    # The second file is the first cookie again, unmoved. The sixth is the fifth, turned around.
+    cookies = np.array([0, 0, 1, 2, 3, 3, 0, 0])
+    assert ((found[:, None] == found) == (cookies[:, None] == cookies)).all()
 
 
 def test_a_vit_gallery_exports_to_litert_in_8_bits(tmp_path, photos):
@@ -266,7 +267,8 @@ def test_a_clusters_worker_needs_neither_tensorflow_nor_a_cache(tmp_path, monkey
 
 
 def test_several_interpreters_give_what_one_does():
-    model = lite.converted(open_model(None, "dinov2_small").spec)
+    opened = open_model(None, "dinov2_small")
+    model = lite.converted(opened.spec, opened.backbone)
     pixels = np.array([picture(kind, 0, (224, 224)) for kind in range(8)])
     alone, shared = Interpreters(model, cores=1)(pixels), Interpreters(model, cores=2)
     assert shared.batch == len(pixels)
@@ -275,12 +277,13 @@ def test_several_interpreters_give_what_one_does():
 
 
 def test_a_converted_backbone_that_is_damaged_inside_is_made_again():
-    spec = open_model(None, "dinov2_small").spec
-    whole = lite.converted(spec)
+    model = open_model(None, "dinov2_small")
+    spec, whole = model.spec, lite.converted(model.spec, model.backbone)
     [file] = cache_dir().glob(f"backbones/{spec.fingerprint(spec.source_hash)}-?.tflite")
     file.write_bytes(whole[:9_000_000] + bytes(100) + whole[9_000_100:])
     pixels = np.asarray(picture(0, 0, (224, 224)))[None]
-    before, after = (Interpreters(x)(pixels).vector for x in (whole, lite.converted(spec)))
+    again = lite.converted(spec, model.backbone)
+    before, after = (Interpreters(x)(pixels).vector for x in (whole, again))
     np.testing.assert_array_equal(before, after)
     assert file.read_bytes()[9_000_000:9_000_100] != bytes(100)
 

@@ -1,6 +1,6 @@
 """Converts concrete functions to LiteRT.
 
-As a program, it converts a backbone for the fast path: `python -m ... STORED_BACKBONE PATH`.
+As a program, it converts a backbone for the fast path: `python -m ... PATH STORED_BACKBONE`.
 """
 
 import sys
@@ -45,7 +45,7 @@ def to_litert(
         return bytes(converter.convert())
 
 
-def main(stored: str, path: str) -> None:
+def main(path: str, stored: str) -> None:
     backbone = for_8_bits(restore_backbone(*storage.unpack(Path(stored))))
 
     def features(pixels: tf.Tensor) -> dict[str, tf.Tensor]:

@@ -8,7 +8,7 @@ import sys
 import tempfile
 import threading
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,10 +26,13 @@ _EDITION = 3
 _VIT_KINDS = ("SigLIP2", "DINOV2Backbone")
 # The converter cannot be interrupted and never sees its parent die. So this small program starts
 # it, and ends it when its own input closes, which the system does when that parent is killed.
+# That input begins with so many bytes for the converter.
 _GUARD = """
 import os, subprocess, sys, tempfile, threading
 with tempfile.TemporaryDirectory(prefix="dynfew-", ignore_cleanup_errors=True) as folder:
-    child = subprocess.Popen(sys.argv[1:], env=os.environ | {"TMPDIR": folder})
+    with open(stored := os.path.join(folder, "backbone"), "wb") as file:
+        file.write(sys.stdin.buffer.read(int(sys.argv[1])))
+    child = subprocess.Popen([*sys.argv[2:], stored], env=os.environ | {"TMPDIR": folder})
     threading.Thread(target=lambda: (os.read(0, 1), child.kill()), daemon=True).start()
     child.wait()
 """
@@ -71,23 +74,15 @@ def _read_checked(path: Path) -> bytes | None:
     return None
 
 
-@contextlib.contextmanager
-def _holding(data: bytes) -> Iterator[str]:
-    """The name of a temporary file with this content."""
-    with tempfile.TemporaryDirectory(prefix="dynfew-") as folder:
-        Path(folder, "backbone").write_bytes(data)
-        yield str(Path(folder, "backbone"))
-
-
 def _convert(spec: BackboneSpec, adapters: Arrays, path: Path) -> str:
     """In a process of its own, which takes the converter's gigabytes with it. Gives any error."""
     log.info("converting the backbone for the fast path, once: up to a minute, and 3 GB of memory")
     converter = sys.executable, "-P", "-m", "dynfew.backbones.runners.conversion"
+    stored = storage.pack(dataclasses.asdict(spec), adapters)
     with (
         tempfile.TemporaryFile() as errors,
-        _holding(storage.pack(dataclasses.asdict(spec), adapters)) as stored,
         subprocess.Popen(
-            [sys.executable, "-I", "-c", _GUARD, *converter, stored, str(path)],
+            [sys.executable, "-I", "-c", _GUARD, str(len(stored)), *converter, str(path)],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=errors,
@@ -95,6 +90,10 @@ def _convert(spec: BackboneSpec, adapters: Arrays, path: Path) -> str:
             start_new_session=True,  # A kill of our whole group must leave the guard to clean up.
         ) as guard,
     ):
+        assert guard.stdin
+        with contextlib.suppress(BrokenPipeError):  # Then `errors` has the cause.
+            guard.stdin.write(stored)
+            guard.stdin.flush()
         seconds = itertools.takewhile(lambda _: guard.poll() is None, itertools.count())
         for _ in progress(seconds, "converting (seconds)", None):
             with contextlib.suppress(subprocess.TimeoutExpired):
