@@ -1,12 +1,15 @@
 """What `train --gallery` gains at 24 examples a class, beside PEFT on the same backbone.
 
-usage: python -m experiments.adapters [adapters] [adapters_speed] [--at_once=N]
+usage: python -m experiments.adapters [--peft=SET,SET]
+
+On two cores a set takes a quarter of an hour, and PEFT twice that. The same command resumes.
 """
 
 import json
-import multiprocessing
+import shutil
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +21,7 @@ from dynfew.base.storage import Json
 from dynfew.settings import DEFAULT_BACKBONE
 from dynfew.sources.folders import read_classes
 from experiments import common
-from experiments.runs import AT_ONCE
+from experiments.measures import auroc
 
 WEIGHTS = flags.DEFINE_string(
     "weights",
@@ -26,13 +29,14 @@ WEIGHTS = flags.DEFINE_string(
     "SigLIP 2 for the peer: a hub name or a folder.",
 )
 SETS = "blood", "plankton", "seedlings", "satellite"
-_EXAMPLES, _MOST_CLASSES, _DRAWS = 24, 12, 2
+PEFT = flags.DEFINE_list("peft", [*SETS], "The sets on which the peer runs too.")
+_EXAMPLES, _MOST_CLASSES = 24, 12
 Photos = dict[str, list[str]]
 
 
-def _drawn(folder: Path, draw: int) -> tuple[Photos, Photos, list[str]]:
+def _drawn(folder: Path) -> tuple[Photos, Photos, list[str]]:
     """Examples, test photos, and strangers: photos of one class in five, which is not enrolled."""
-    rng = np.random.default_rng(draw)
+    rng = np.random.default_rng(0)
     classes = {x: files for x, files in read_classes(folder).items() if len(files) >= 30}
     labels = rng.permutation([*classes])[:_MOST_CLASSES].tolist()
     photos = {x: rng.permutation([*map(str, classes[x])]).tolist() for x in labels}
@@ -46,55 +50,53 @@ def _drawn(folder: Path, draw: int) -> tuple[Photos, Photos, list[str]]:
 def _figures(gallery: dynfew.Gallery, test: Photos, strangers: list[str]) -> Json:
     """Shares of a stream in which a tenth of the photos are strangers."""
     truth = np.repeat([*test], [*map(len, test.values())])
-    members = gallery.predict([file for files in test.values() for file in files], exact=True)
+    members = gallery.predict([file for files in test.values() for file in files])
     is_right = np.array([each.label for each in members]) == truth
     is_sure = np.array([each.verdict == "sure" for each in members])
-    admitted = np.mean([each.verdict == "sure" for each in gallery.predict(strangers, exact=True)])
+    outsiders = gallery.predict(strangers)
+    admitted = np.mean([each.verdict == "sure" for each in outsiders])
+    known = ([each.known_probability for each in side] for side in (members, outsiders))
     return {
+        "photos": len(truth),
+        "auroc": auroc(*map(np.array, known)),
         "accuracy": is_right.mean(),
         "sure": 0.9 * is_sure.mean() + 0.1 * admitted,
         "sure_and_wrong": 0.9 * (is_sure & ~is_right).mean() + 0.1 * admitted,
     }
 
 
-def _trial(folder: Path, draw: int, steps: int | None) -> Json:
-    examples, test, strangers = _drawn(folder, draw)
+def _ours(folder: Path) -> Json:
+    examples, test, strangers = _drawn(folder)
+    workdir = Path(common.RUNS.value, "adapters", folder.name)
+    shutil.rmtree(workdir, ignore_errors=True)  # A resumed training would spoil its time.
     with tempfile.TemporaryDirectory() as scratch:
-        gallery, workdir = dynfew.Gallery(Path(scratch, "gallery")), Path(scratch, "adapted")
+        gallery = dynfew.Gallery(Path(scratch, "gallery"))
         for label, files in examples.items():
-            gallery.enroll(files, label, exact=True, fit=False)
+            gallery.enroll(files, label, fit=False)
         before, start = _figures(gallery, test, strangers), time.perf_counter()
-        history = dynfew.train(gallery=gallery.path, workdir=workdir, steps=steps)
+        history = dynfew.train(gallery=gallery, workdir=workdir, steps=common.STEPS.value)
         found = {"seconds": time.perf_counter() - start, "kept": bool(history.best[0])}
-        gallery.enroll(model=workdir, exact=True)
-        return found | {"before": before, "after": _figures(gallery, test, strangers)}
+        gallery.enroll(model=workdir)
+        after = _figures(gallery, test, strangers)
+    return found | {"classes": len(examples), "before": before, "after": after}
 
 
-def _beside_peft(tasks: list[tuple[Path, int]]) -> list[Json]:
-    steps = common.STEPS.value
-    with (
-        multiprocessing.get_context("spawn").Pool(AT_ONCE.value, maxtasksperchild=1) as pool,
-        tempfile.NamedTemporaryFile("w") as file,
-    ):
-        ours = pool.starmap_async(_trial, [(*task, steps) for task in tasks], 1)
-        if AT_ONCE.value == 1:
-            ours.wait()
-        json.dump([_drawn(*task)[:2] for task in tasks], file)
+def _peft(folder: Path) -> Json:
+    with tempfile.NamedTemporaryFile("w") as file:
+        json.dump(_drawn(folder)[:2], file)
         file.flush()
-        peer = common.run_peer("adapters", WEIGHTS.value, file.name, steps or 100)["trials"]
-        return [each | {"peft": theirs} for each, theirs in zip(ours.get(), peer, strict=True)]
+        return common.run_peer("adapters", WEIGHTS.value, file.name, common.STEPS.value or 100)
+
+
+def outcome(trial: Callable[[Path], Json], name: str) -> Json:
+    path = Path(common.RUNS.value, "adapters", f"{name}{trial.__name__}.json")
+    return common.remembered(path, lambda: trial(common.data_root() / name))
 
 
 def adapters() -> Json:
-    trials = _beside_peft([(common.data_root() / x, n) for x in SETS for n in range(_DRAWS)])
-    return {"sets": {name: trials[_DRAWS * n :][:_DRAWS] for n, name in enumerate(SETS)}}
-
-
-def adapters_speed() -> Json:
-    """One trial, for an idle machine."""
-    [trial] = _beside_peft([(common.data_root() / SETS[0], 0)])
-    return {"dynfew": trial["seconds"], "peft": trial["peft"]["seconds"]}
+    ours = {name: outcome(_ours, name) for name in SETS}
+    return {"sets": ours, "peft": {name: outcome(_peft, name) for name in PEFT.value}}
 
 
 if __name__ == "__main__":
-    common.main({"adapters": adapters, "adapters_speed": adapters_speed})
+    common.main({"adapters": adapters})

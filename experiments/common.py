@@ -82,6 +82,15 @@ def _shortened(settings: Json) -> Json:
     return settings if STEPS.value is None else settings | {"steps": STEPS.value}
 
 
+def remembered(path: Path, compute: Callable[[], Json]) -> Json:
+    """Computed once, so that a long experiment resumes."""
+    if not path.exists():
+        text = json.dumps(compute(), default=float)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    return dict(json.loads(path.read_bytes()))
+
+
 def run_peer(script: str, *arguments: object) -> Json:
     """Runs peers/SCRIPT.py, whose last line of output is JSON."""
     command = [PEERS.value, str(FOLDER / "peers" / f"{script}.py"), *map(str, arguments)]

@@ -1,6 +1,5 @@
 """Long trainings, declared as data. Each runs in a process of its own, and resumes."""
 
-import json
 import multiprocessing
 from pathlib import Path
 from typing import NamedTuple
@@ -36,8 +35,10 @@ def outcomes(runs: dict[str, Run]) -> Json:
 
 
 def _outcome(run: Run, data_root: Path, workdir: Path) -> Json:
-    if (path := workdir / "outcome.json").exists():
-        return dict(json.loads(path.read_bytes()))
+    return common.remembered(workdir / "outcome.json", lambda: _trained(run, data_root, workdir))
+
+
+def _trained(run: Run, data_root: Path, workdir: Path) -> Json:
     splits = read_splits(Dataset(run.dataset, data_dir=data_root / run.dataset))
     training, validation = (
         {label: images[: run.most] for label, images in splits[split].items()}
@@ -47,6 +48,4 @@ def _outcome(run: Run, data_root: Path, workdir: Path) -> Json:
     protocol = EvaluateSettings(ways=(5,), shots=(min(shots), max(shots)))
     results = evaluate(open_model(workdir, None), splits["test"], protocol)
     test = {each.shots: (each.accuracy, each.ci95) for each in results}
-    found = {"validation": history.validation, "test": test}
-    path.write_text(json.dumps(found))
-    return found
+    return {"validation": history.validation, "test": test}

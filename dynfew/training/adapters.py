@@ -41,6 +41,11 @@ class Adapted(Backbone):
     def forward(self, x: tf.Tensor, training: bool) -> Maps:
         return self._base().forward(x, training, self.adapters)
 
+    def sparse_vector(self, pixels: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+        """See `ViT.sparse_vector`."""
+        found = self._base().sparse_vector(self.normalised(pixels, dtype), self.adapters)
+        return tf.cast(found, tf.float32)
+
     def stored(self, weights: Arrays) -> tuple[BackboneSpec, Arrays]:
         if not any(x.any() for name, x in weights.items() if name.endswith(".up")):
             return self.spec, {}  # They change nothing yet.

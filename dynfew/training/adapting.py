@@ -31,9 +31,7 @@ from dynfew.training.network import FIRST_SCALE
 from dynfew.training.pixels import pixels_for
 from dynfew.training.workdir import Workdir
 
-_IMAGES_A_STEP, _MOST_WAYS = 48, 12
-# A step runs the backbone forward twice, to save memory, and backward once.
-_PASSES_A_STEP = 3
+_IMAGES_A_STEP, _MOST_WAYS = 36, 12
 _MOST_SUPPORT = 30  # of a class, for validation
 _LEAST_GAIN = 1e-4  # A tie must keep the backbone as it was.
 _TEMPERATURES = np.geomspace(1, 100, 41)[:, None, None]
@@ -91,7 +89,8 @@ class AdaptingJob(loop.Job):
         self._embedder.of_pixels(pixels := table.rows[np.arange(8) % len(table.rows)])
         start = time.perf_counter()
         self._embedder.of_pixels(pixels)
-        images = _PASSES_A_STEP * _IMAGES_A_STEP * self.settings.last_step
+        # In forward passes. Adapters take half of one, and as much again for their gradients.
+        images = (1 if self._is_adapted else 3) * _IMAGES_A_STEP * self.settings.last_step
         images += 2 * (table.at_most(_MOST_SUPPORT).counts.sum() + len(self._held_out.rows))
         return (time.perf_counter() - start) / len(pixels) * images / 60
 
@@ -113,7 +112,10 @@ class AdaptingJob(loop.Job):
     def loss(self, *batch: tf.Tensor) -> tf.Tensor:
         pixels, labels, noise = (tf.reshape(x, [-1, *x.shape[2:]]) for x in batch)
         images = augment.augment(self.settings.augmentation, pixels, noise)
-        vectors = self._model.backbone(images, self._is_adapted, self.mode.dtype).vector
+        if self._is_adapted:
+            vectors = self._model.backbone.sparse_vector(images, self.mode.dtype)
+        else:
+            vectors = self._model.backbone(images, False, self.mode.dtype).vector
         logits = FIRST_SCALE * products(unit(vectors), unit(self._model.classes))
         return tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits))
 

@@ -1,7 +1,7 @@
 """PEFT's low-rank adapters on SigLIP 2, trained on all examples with a cosine head.
 
-usage: adapters.py WEIGHTS TASKS.json STEPS. A task is [examples, test photos], each by label. It
-prints each one's accuracy, and the seconds from its files to its trained weights.
+usage: adapters.py WEIGHTS TASK.json STEPS. A task is [examples, test photos], each by label. It
+prints its accuracy, and the seconds from its files to its trained weights.
 """
 
 import json
@@ -50,7 +50,7 @@ def trial(weights: str, examples: Any, test: Any, steps: int) -> dict[str, float
         return 15 * vectors(images) @ torch.nn.functional.normalize(classes).T
 
     for _ in range(steps):
-        rows = torch.randperm(len(images))[:48]
+        rows = torch.randperm(len(images))[:36]
         batch = torch.stack([AUGMENT(image) for image in images[rows]])
         optimizer.zero_grad()
         torch.nn.functional.cross_entropy(logits(batch), labels[rows]).backward()
@@ -65,5 +65,5 @@ def trial(weights: str, examples: Any, test: Any, steps: int) -> dict[str, float
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    tasks = json.loads(Path(sys.argv[2]).read_text("utf-8"))
-    print(json.dumps({"trials": [trial(sys.argv[1], a, b, int(sys.argv[3])) for a, b in tasks]}))
+    examples, test = json.loads(Path(sys.argv[2]).read_text("utf-8"))
+    print(json.dumps(trial(sys.argv[1], examples, test, int(sys.argv[3]))))

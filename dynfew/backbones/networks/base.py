@@ -70,8 +70,11 @@ class Backbone(Module, abc.ABC):
         return Features(vector, tf.reshape(patches, [-1, side * side, projection.shape[1]]))
 
     def maps(self, pixels: tf.Tensor, training: bool, dtype: tf.DType = tf.float32) -> Maps:
+        return self.forward(self.normalised(pixels, dtype), training)
+
+    def normalised(self, pixels: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
         x = tf.cast(pixels, tf.float32) * list(self.spec.scale) + list(self.spec.offset)
-        return self.forward(tf.cast(x, dtype), training)
+        return tf.cast(x, dtype)
 
     def patch_projection(self, channels: int) -> tuple[np.ndarray, np.ndarray]:
         """A centre [C] and a matrix [C, k]."""

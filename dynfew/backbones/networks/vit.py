@@ -1,6 +1,8 @@
 """One lean vision transformer, for DINOv2 and SigLIP 2."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -44,27 +46,44 @@ class ViT(Backbone):
         self.extras = {}
 
     def forward(self, x: tf.Tensor, training: bool, adapters: Arrays | None = None) -> Maps:
-        width, count = self._width, self.weights["position"].shape[0]
-        length, side = count + self._has_class_token, math.isqrt(count)
-        layers = Layers({**self.weights, **(adapters or {})}, not self._has_class_token)
-        x = self.embed(x, count)
+        # Unless each block is computed again, a step holds a third of a gigabyte for each image.
+        wrap = tf.recompute_grad if training and adapters else None
+        vector, local = self._blocks(self.embed(x), adapters or {}, wrap)
+        side = math.isqrt(local.shape[1])
+        local = tf.reshape(local[:, -(side**2) :], [-1, side, side, self._width])
+        return Maps(vector[:, None, None], local)
+
+    def sparse_vector(self, x: tf.Tensor, adapters: Arrays) -> tf.Tensor:
+        """[B, d] from the patches on a chessboard's white squares, which halves a step's work.
+
+        Training on half of the patches loses little (Liu et al. 2023, PatchDropout).
+        """
+        tokens, first = self.embed(x), int(self._has_class_token)
+        side = math.isqrt(tokens.shape[1])
+        white = first + np.flatnonzero(np.indices((side, side)).sum(0) % 2 == 0)
+        return self._blocks(tf.gather(tokens, np.r_[:first, white], axis=1), adapters)[0]
+
+    def _blocks(
+        self, tokens: tf.Tensor, adapters: Arrays, wrap: Callable[..., Any] | None = None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """[B, length, width] to the vectors [B, d], and the tokens at the patches' layer."""
+        _, length, width = tokens.shape
+        layers = Layers({**self.weights, **adapters}, not self._has_class_token)
+        x = tf.reshape(tokens, [-1, width])
         for index in range(self._depth):
             if index == self._patch_layer:
-                local = tf.reshape(standardise(x), [-1, length, width])[:, -count:]
+                local = tf.reshape(standardise(x), [-1, length, width])
             # Of the last block, only the class token is read.
             first_only = self._has_class_token and index == self._depth - 1
 
             def block(x: tf.Tensor, index: int = index, first_only: bool = first_only) -> tf.Tensor:
                 return layers.of(index).block(x, length, first_only)
 
-            # A step would else hold a third of a gigabyte for each image.
-            x = (tf.recompute_grad(block) if training and adapters else block)(x)
-        if self._has_class_token:
-            x = self._turned_back(standardise(tf.cast(x, tf.float32)))
-            x = x * self.weights["scale"] + self.weights["offset"]
-        else:
-            x = self._turned_back(layers.of("pool").pool(x, length))
-        return Maps(x[:, None, None], tf.reshape(local, [-1, side, side, width]))
+            x = (wrap(block) if wrap else block)(x)
+        if not self._has_class_token:
+            return self._turned_back(layers.of("pool").pool(x, length)), local
+        x = self._turned_back(standardise(tf.cast(x, tf.float32)))
+        return x * self.weights["scale"] + self.weights["offset"], local
 
     def patch_projection(self, channels: int) -> tuple[np.ndarray, np.ndarray]:
         centre, projection = super().patch_projection(channels)
@@ -75,12 +94,12 @@ class ViT(Backbone):
     def _turned_back(self, rows: tf.Tensor) -> tf.Tensor:
         return rows if self._rotation is None else rows @ self._rotation.T
 
-    def embed(self, x: tf.Tensor, count: int) -> tf.Tensor:
-        """Normalised images to their `count` patches and any class token: [B · length, width]."""
+    def embed(self, x: tf.Tensor) -> tf.Tensor:
+        """Normalised images to any class token and their patches: [B, length, width]."""
         kernel, position = (tf.cast(self.weights[n], x.dtype) for n in ("patch", "position"))
         x = tf.nn.conv2d(x, kernel, kernel.shape[0], "VALID")
-        x = tf.reshape(x, [-1, count, self._width]) + position
-        if self._has_class_token:
-            first = tf.cast(self.weights["class_token"], x.dtype)
-            x = tf.concat([tf.broadcast_to(first, [tf.shape(x)[0], 1, self._width]), x], 1)
-        return tf.reshape(x, [-1, self._width])
+        x = tf.reshape(x, [-1, *position.shape]) + position
+        if not self._has_class_token:
+            return x
+        first = tf.cast(self.weights["class_token"], x.dtype)
+        return tf.concat([tf.broadcast_to(first, [tf.shape(x)[0], 1, self._width]), x], 1)
