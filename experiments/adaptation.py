@@ -3,9 +3,13 @@
 usage: python -m experiments.adaptation
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from dynfew.base.storage import Json
+from dynfew.images.reading import File
+from dynfew.model.domain_photos import chosen, domain_of
 from dynfew.model.model import Model
 from dynfew.model.opening import open_model
 from dynfew.settings import DEFAULT_BACKBONE, DEFAULT_SHOTS
@@ -21,9 +25,10 @@ _VARIANTS: dict[str, Json] = {
 }
 
 
-def _figures(model: Model, table: Examples) -> dict[str, np.ndarray]:
-    """For each episode: of a gallery, and of yes/no questions at 1 to 5 examples."""
-    scorer = verifier_scorer(model.fit_inputs.verifier)
+def _figures(model: Model, table: Examples, domain: Sequence[File]) -> dict[str, np.ndarray]:
+    """For each episode: of a gallery, and of an export's yes/no answers at 1 to 5 examples."""
+    verifier, photos = model.fit_inputs.verifier, chosen(model, domain, None)
+    scorer = verifier_scorer(verifier, domain_of(model, verifier.similarity, photos))
     episodes = sets.episodes(table, 14, 5, 40, seed=0)
     return {
         "gallery": np.array([episode.accuracy(model.fit_inputs) for episode in episodes]),
@@ -41,12 +46,13 @@ def _task(backbone: str) -> Json:
     training, validation, test = plankton()
     untrained = open_model(None, backbone)
     table = load_features(test, untrained.embedder())
-    before = _figures(untrained, table)
+    domain = [photos[0] for photos in training.values()]
+    before = _figures(untrained, table, domain)
     found: Json = {"Untrained": {name: mean_and_interval(x) for name, x in before.items()}}
     for index, (title, settings) in enumerate(_VARIANTS.items()):
         run = f"adaptation/{backbone}-{index}"
         model, history = common.trained(run, training, validation, backbone=backbone, **settings)
-        changes = {name: x - before[name] for name, x in _figures(model, table).items()}
+        changes = {name: x - before[name] for name, x in _figures(model, table, domain).items()}
         found[title] = {name: mean_and_interval(x) for name, x in changes.items()}
         found[title]["kept_step"] = history.best[0]
     return found

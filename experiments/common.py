@@ -1,5 +1,6 @@
 """What the experiments share: flags, flagfiles, the peers' environment and result files."""
 
+import importlib.metadata
 import json
 import os
 import platform
@@ -117,7 +118,8 @@ def main(experiments: dict[str, Callable[[], Json]]) -> None:
         for name in arguments[1:] or experiments:
             start = time.monotonic()
             figures = experiments[name]()
-            result = {"hardware": hardware(), "seconds": round(time.monotonic() - start), **figures}
+            seconds, version = round(time.monotonic() - start), importlib.metadata.version("dynfew")
+            result = {"version": version, "hardware": hardware(), "seconds": seconds, **figures}
             rounded = json.loads(
                 json.dumps(result, default=float), parse_float=lambda x: float(f"{float(x):.5g}")
             )

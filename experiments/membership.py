@@ -27,7 +27,7 @@ _DRAWS = 10
 
 
 def _fixed_rule(share: float, to_query: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """The rule of release 0.2, whose constants were chosen on these sets: a threshold on the
+    """A baseline whose constants were chosen on these sets: a threshold on the
     likeness to the class, raised to 1.5 times the distance between a tight class's examples.
     """
     count, mix = among.shape[1], np.array([1, share]) / (1 + share)
@@ -51,10 +51,10 @@ def _methods(images: shots.Set, photos: np.ndarray) -> dict[str, Method]:
         return lambda support, query: images.logits(*domain, size, (support, query))
 
     return {
-        "The rule of 0.2": rule(0.4),
+        "A fixed rule": rule(0.4),
         "`patch_shot`": network(2, False),
         "`patch_shot` with 20 photos": network(2, True),
-        "The rule of 0.2 on vectors": rule(0),
+        "A fixed rule on vectors": rule(0),
         "`shot`": network(1, False),
         "`shot` with 20 photos": network(1, True),
     }

@@ -1,5 +1,7 @@
 """`train --gallery`, and what a gallery makes of the photos that a model was trained on."""
 
+import shutil
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -105,6 +107,20 @@ def test_training_photos_serve_for_no_figure(tmp_path, training_data, model, bac
     sizes = {folder.name: 2 for folder in kinds}
     gallery.enroll(write_classes(tmp_path / "fresh", sizes, first_kind=100, first_variant=50))
     assert gallery.evaluate()["members"] == 8
+
+
+def test_episodes_leave_out_training_photos_or_say_that_they_are_not_held_out(
+    tmp_path, training_data, model, caplog
+):
+    sizes, protocol = {f"kind {n}": 4 for n in range(5)}, {"ways": [3], "shots": [2], "episodes": 9}
+    fresh = write_classes(tmp_path / "fresh", sizes, first_kind=100, first_variant=50)
+    mixed = shutil.copytree(
+        training_data, shutil.copytree(fresh, tmp_path / "m"), dirs_exist_ok=True
+    )
+    assert dynfew.evaluate(mixed, model, **protocol) == dynfew.evaluate(fresh, model, **protocol)
+    assert "left out 140 photo(s)" in caplog.text and "not held out" not in caplog.text
+    dynfew.evaluate(training_data, model, **protocol)
+    assert "not held out" in caplog.text
 
 
 def test_a_trained_head_keeps_the_guard_against_unrelated_photos():

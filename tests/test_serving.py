@@ -5,7 +5,6 @@ import json
 import subprocess
 import urllib.request
 from base64 import b64decode, b64encode
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -277,9 +276,8 @@ def test_verify_refuses_a_label_that_is_not_enrolled(of_gallery):
         of_gallery("verify", images=FILES[:1], label=[b"3"])
 
 
-@mock.patch("dynfew.model.ridge.histograms", lambda x: x[:, :0, 0, 0] / np.float32(1))
 def test_n_way_answers_as_a_gallery_of_its_examples_would(backbone, photos, tmp_path):
-    """The gallery is given no colour histograms, which `n_way` lacks too."""
+    """On a backbone that was trained on the domain, neither adds colour."""
     files = [*photos.glob("2/*"), *photos.glob("10/*"), *photos.glob("d/*")]
     gallery = dynfew.Gallery(tmp_path / "g")
     gallery.enroll([photos / name for name in ("2", "10", "d")], backbone=backbone, exact=True)

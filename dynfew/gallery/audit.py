@@ -115,7 +115,7 @@ def audit(predictor: Predictor, contents: Contents, held_out: Tested | None) -> 
         "strangers_accepted": _share([each.known for each in strangers]),
         "classes": _by_class(members, contents.counts),
         "confusions": _confusions(members),
-        "coverage": _coverage(stream, [*mixed[0], *mixed[1]]),
+        "coverage": _coverage(stream),
         "errors": _surest_first(
             t for t in members if not t.is_right and t.predicted in contents.counts
         ),
@@ -274,15 +274,13 @@ def _confusions(members: list[Answer]) -> list[Json]:
     ]
 
 
-def _coverage(stream: Stream, answers: list[Answer]) -> list[Json]:
+def _coverage(stream: Stream) -> list[Json]:
     """The error, strangers included, if only the known answers above some confidence are kept."""
-    probabilities = np.array([each.probability for each in answers])
     return [
         {
             "least_confidence": least,
             "coverage": stream.automatic(threshold),
             "error": stream.error(threshold),
-            "least_probability": float(probabilities[stream.confidence >= threshold].min()),
         }
         for least in _CONFIDENCES
         if stream.automatic(threshold := max(least, 1e-9))

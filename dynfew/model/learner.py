@@ -39,6 +39,7 @@ class FitInputs:
     declared: np.ndarray | None = None  # [N], see `originals`
     # [N], true where the model was trained on an example. No version of it is ever held out.
     trained_on: np.ndarray | None = None
+    uses_colour: bool = True  # in the ridge, if the examples have miniatures
     aligns: bool = True  # see `originals`
 
 

@@ -23,7 +23,7 @@ from dynfew.model.exclusions import blank_images
 from dynfew.model.learner import FitInputs
 from dynfew.model.loaded import Loaded
 from dynfew.model.relational import Verifier
-from dynfew.model.tuning import Tuning, ridge_for, shipped, tuning_of
+from dynfew.model.tuning import Tuning, is_general, ridge_for, shipped, tuning_of
 from dynfew.settings import Architecture
 
 if TYPE_CHECKING:
@@ -146,4 +146,5 @@ class Model:
             ridge_for(self.spec),
             blanks.vector,
             self.tuning.background,
+            uses_colour=is_general(self.spec),
         )

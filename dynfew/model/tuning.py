@@ -66,9 +66,15 @@ def tuning_of(spec: BackboneSpec) -> Tuning:
     return shipped()._replace(share=named.share, focus=named.focus)
 
 
-def ridge_for(spec: BackboneSpec) -> float:
-    """A general backbone's vectors vary most with light and background, which a small ridge damps.
+def is_general(spec: BackboneSpec) -> bool:
+    """A general backbone's vectors vary most with light and background, and play colour down.
 
-    Those of a backbone that was trained on the domain vary most with the class itself.
+    Those of a backbone that was trained on the domain vary most with the class itself, and hold
+    whatever colour says about it.
     """
-    return USUAL_RIDGE if spec.source_hash else _RIDGE_IN_ITS_DOMAIN
+    return spec.source_hash is not None
+
+
+def ridge_for(spec: BackboneSpec) -> float:
+    """A small ridge damps the directions in which vectors vary most."""
+    return USUAL_RIDGE if is_general(spec) else _RIDGE_IN_ITS_DOMAIN

@@ -1,1 +1,1 @@
-"""SavedModels for TF Serving."""
+"""Answers for other programs: exports, the HTTP server and batch jobs."""

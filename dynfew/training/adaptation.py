@@ -4,12 +4,14 @@ import numpy as np
 
 from dynfew.base.arrays import unit
 from dynfew.model.bi_attention import directions
+from dynfew.model.domain import Measured
 from dynfew.model.relational import Verifier
 from dynfew.model.similarity import Similarity
+from dynfew.model.tuning import ShotTuning
 from dynfew.model.whitening import Whitening
 from dynfew.training.examples import Examples
 
-_PATCH_IMAGES, _PAIRED_IMAGES = 2000, 64
+_PATCH_IMAGES, _PAIRED_IMAGES, _DOMAIN_IMAGES = 2000, 64, 16
 
 
 def whitened(similarity: Similarity, training: Examples, is_tuned: bool) -> list[Similarity]:
@@ -45,6 +47,13 @@ def in_domain(verifier: Verifier, classes: Examples) -> Verifier:
     distances = 1 - _between_classes(similarity, classes).mean(0)
     told = (each.in_domain(distances[:size], False) for size, each in enumerate(networks, 1))
     return Verifier(similarity, *told)
+
+
+def measured(verifier: Verifier, classes: Examples) -> Measured:
+    """Their domain. An export measures its own in this way, so validation must too."""
+    drawn = np.random.default_rng(0).permutation(classes.indices())[:_DOMAIN_IMAGES]
+    photos = verifier.similarity.prepared(classes.features(drawn))
+    return Measured.of(verifier.similarity, photos, ShotTuning.load().calibration)
 
 
 def _between_classes(similarity: Similarity, classes: Examples) -> np.ndarray:

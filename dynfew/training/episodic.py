@@ -19,7 +19,7 @@ from dynfew.model.migrations import upgraded_checkpoint
 from dynfew.model.model import Model
 from dynfew.model.papers.head import PaperHead
 from dynfew.model.relational import MOST_EXAMPLES, Verifier
-from dynfew.model.tuning import ridge_for, shipped
+from dynfew.model.tuning import is_general, ridge_for, shipped
 from dynfew.settings import FROM_SCRATCH, TrainSettings
 from dynfew.training import adaptation, augment, distribution, loop
 from dynfew.training.adapters import TRAINED_BACKBONE_RATE, Adapted
@@ -84,7 +84,7 @@ class EpisodicJob(loop.Job):
             self._paper_scorer = episodes.paper_scorer(head)
             if settings.frozen:
                 head.standardise_like(tf.constant(training.rows[training.sample().indices()]))
-        elif settings.frozen:  # So that step 0 is a fair rival to later steps.
+        elif settings.frozen:
             head.assign(adaptation.in_domain(head.snapshot(), validation))
 
     def whiten_domain(self) -> None:
@@ -179,8 +179,9 @@ class EpisodicJob(loop.Job):
             found = [each.mean()]
         else:
             verifier = head.snapshot()
+            scorer = episodes.verifier_scorer(verifier, adaptation.measured(verifier, examples))
             # Matching patches is costly, so there are fewer queries.
-            each = by_count(episodes.verifier_scorer(verifier), 1, _VALIDATION_QUERIES // 2)
+            each = by_count(scorer, 1, _VALIDATION_QUERIES // 4)
             found = [np.mean(each)]
             if ways > 1:
                 found.append(self._gallery_accuracy(verifier, examples))
@@ -203,7 +204,10 @@ class EpisodicJob(loop.Job):
     def _gallery_accuracy(self, verifier: Verifier, examples: Examples) -> float:
         shots = self._validation_shots()
         ways = min(max(2, self._options.ways), int((examples.counts > shots[-1]).sum()))
-        inputs = FitInputs(verifier, shipped().priors, ridge_for(self._network.backbone.spec))
+        spec = self._network.backbone.spec
+        inputs = FitInputs(
+            verifier, shipped().priors, ridge_for(spec), uses_colour=is_general(spec)
+        )
         drawn = episodes.unequal_episodes(examples, ways, shots, 5, _GALLERY_EPISODES, 0)
         return float(np.mean([episode.accuracy(inputs) for episode in drawn]))
 

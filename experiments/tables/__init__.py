@@ -5,6 +5,7 @@ from pathlib import Path
 
 from experiments.tables import (
     advice,
+    constants,
     galleries,
     inspection,
     ke,
@@ -22,7 +23,7 @@ PAGES = [DOCS / f"{name}.md" for name in ("accuracy", "results", "performance")]
 # A result file's first table has its name. Any others add a colon and a word.
 _MAKERS: dict[str, Maker] = {
     name: maker
-    for x in (advice, galleries, inspection, ke, membership, papers, speed, verdicts)
+    for x in (advice, constants, galleries, inspection, ke, membership, papers, speed, verdicts)
     for name, maker in x.TABLES.items()
 }
 
@@ -33,8 +34,11 @@ def _markdown(name: str) -> str:
     header, *rows = _MAKERS[name](result)
     lines = [f"| {' | '.join(map(str, row))} |" for row in (header, ["---"] * len(header), *rows)]
     if name == source:
-        minutes = max(1, round(result["seconds"] / 60))
-        lines += ["", f"Run in {minutes} min on {result['hardware']}."]
+        minutes, version = max(1, round(result["seconds"] / 60)), result["version"]
+        lines += [
+            "",
+            f"Run with dynfew {version}, in {minutes} min on {result['hardware']}.",
+        ]
     return "\n".join(lines)
 
 

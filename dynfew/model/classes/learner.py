@@ -40,6 +40,8 @@ class ClassLearner(CalibratingLearner):
             Features.concatenate([given, counters, loose]),
             landmark_rows(owners, len(loose.vector)),
         )
+        if not inputs.uses_colour:
+            described = described._replace(colours=described.colours[:, :0])
         self.examples = described.take(self.originals)
         self._counters = described.take(slice(len(self.photos), len(owners)))
         self._pile = described.take(slice(len(owners), None))

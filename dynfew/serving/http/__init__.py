@@ -1,1 +1,1 @@
-"""`dynfew serve`: TF Serving's REST API for a gallery, without TensorFlow."""
+"""`dynfew serve`: TF Serving's REST API for a gallery, a model or a backbone."""

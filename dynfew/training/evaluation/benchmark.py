@@ -13,6 +13,7 @@ from dynfew.sources.folders import ImageSet
 from dynfew.training.batcher import require_classes
 from dynfew.training.evaluation import episodes
 from dynfew.training.examples import load_features
+from dynfew.training.pixels import digests
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,8 +31,10 @@ def evaluate(
     model: Model, classes: ImageSet, settings: EvaluateSettings, photos: DomainPhotos | None = None
 ) -> list[Result]:
     """N-way figures are a gallery's and 1-way figures the verifier's, but for a paper's head."""
-    counts = np.array([len(paths) for paths in classes.values()])
     needed = min(settings.shots) if settings.unequal else max(settings.shots)
+    if model.photos:
+        classes = _held_out(classes, model.photos, needed, max((2, *settings.ways)))
+    counts = np.array([len(paths) for paths in classes.values()])
     all_ways = settings.ways or (int(np.clip((counts > needed).sum(), 2, 5)),)
     require_classes(counts, needed, max(all_ways))
     for verb, labels in (("trained", model.trained_on), ("validated", model.validated_on)):
@@ -61,6 +64,19 @@ def evaluate(
     if settings.unequal:
         return [result(ways, settings.shots) for ways in all_ways]
     return [result(ways, shots) for ways in all_ways for shots in settings.shots]
+
+
+def _held_out(classes: ImageSet, trained: frozenset[str], shots: int, ways: int) -> ImageSet:
+    """Without the `trained` photos. Where too few others are left, it measures the training set."""
+    found = iter(digests(classes))
+    fresh = {x: [file for file in own if next(found) not in trained] for x, own in classes.items()}
+    if not (count := sum(map(len, classes.values())) - sum(map(len, fresh.values()))):
+        return classes
+    if sum(len(own) > shots for own in fresh.values()) < ways:
+        log.warning(f"these figures are not held out: the model has seen {count} of the photos")
+        return classes
+    log.warning(f"left out {count} photo(s) that the model has seen in training")
+    return {label: own for label, own in fresh.items() if own}
 
 
 def mean_and_interval(values: np.typing.ArrayLike) -> tuple[float, float]:
