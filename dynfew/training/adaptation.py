@@ -12,6 +12,7 @@ from dynfew.model.whitening import Whitening
 from dynfew.training.examples import Examples
 
 _PATCH_IMAGES, _PAIRED_IMAGES, _DOMAIN_IMAGES = 2000, 64, 16
+_SPREADS = 1, 0.5, 0.25  # of the patches' match between classes, as shares of the cosine's
 
 
 def whitened(similarity: Similarity, training: Examples, is_tuned: bool) -> list[Similarity]:
@@ -26,7 +27,7 @@ def whitened(similarity: Similarity, training: Examples, is_tuned: bool) -> list
     if is_tuned:  # Centred vectors lie further apart, and would drown the patches.
         growth = whitening(rows).var(0).sum() / (rows.var(0).sum() + 1e-12)
         return [Similarity(whitening, attention._replace(share=attention.share * growth))]
-    # The patches are whitened too, and their match gets as much spread as the cosine, or half.
+    # The patches are whitened too. The vectors are whitened fully, or halfway.
     drawn = np.random.default_rng(0).permutation(training.indices())[:_PATCH_IMAGES]
     rows = directions(training.features(drawn).patches).reshape(-1, len(attention.projection))
     values, axes = np.linalg.eigh(rows.T @ rows)
@@ -34,7 +35,7 @@ def whitened(similarity: Similarity, training: Examples, is_tuned: bool) -> list
     attention, found = attention._replace(projection=projection), []
     for each in (whitening, whitening._replace(gains=np.sqrt(1 + whitening.gains) - 1)):
         cosine, match = _between_classes(Similarity(each, attention), training).std(0) + 1e-6
-        found += [Similarity(each, attention._replace(share=x * cosine / match)) for x in (1, 0.5)]
+        found += [Similarity(each, attention._replace(share=x * cosine / match)) for x in _SPREADS]
     return found
 
 
