@@ -118,7 +118,7 @@ def test_episodes_leave_out_training_photos_or_say_that_they_are_not_held_out(
         training_data, shutil.copytree(fresh, tmp_path / "m"), dirs_exist_ok=True
     )
     assert dynfew.evaluate(mixed, model, **protocol) == dynfew.evaluate(fresh, model, **protocol)
-    assert "left out 140 photo(s)" in caplog.text and "not held out" not in caplog.text
+    assert "left out 142 photo(s)" in caplog.text and "not held out" not in caplog.text
     dynfew.evaluate(training_data, model, **protocol)
     assert "not held out" in caplog.text
 

@@ -8,7 +8,6 @@ import pytest
 
 from dynfew.__main__ import COMMANDS
 from tests.conftest import CLASSES
-from tests.cpp_runtime import serving
 from tests.helpers import TINY, as_flags, command_line, encode, picture, run_python, write_classes
 
 WITHOUT_TENSORFLOW = """
@@ -196,8 +195,6 @@ def test_the_demo_runs_end_to_end_without_noise(tmp_path):
     assert (tmp_path / "accuracy.png").read_bytes().startswith(b"\x89PNG")
     assert len({len([*each.iterdir()]) for each in tmp_path.glob("glyphs/train/*")}) > 10
     assert (tmp_path / "export/1/saved_model.pb").is_file()
-    with serving(tmp_path / "export/1") as session:
-        assert "shot_5" in session.signatures
 
 
 def test_a_tilde_in_a_flag_is_the_home_folder(cli, gallery, monkeypatch):

@@ -37,6 +37,8 @@ def test_classes_of_any_size_come_back_by_name(enrolled):
 
 
 def test_strangers_are_flagged(gallery):
+    for kind, label in enumerate(CLASSES):  # The accept rate needs some to hold out of each class.
+        gallery.enroll([picture(kind, 30 + i) for i in range(6)], label)
     gallery.enroll(accept_rate=0.85)
     members = gallery.predict([picture(kind, 100 + i) for kind in range(5) for i in range(40)])
     strangers = gallery.predict([picture(50 + kind, 0) for kind in range(200)])

@@ -8,9 +8,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 from dynfew import DynfewError, Gallery
-from dynfew.gallery.inspection_audit import is_on
 from dynfew.sources.inspection import parts_in
-from dynfew.sources.masks import marked
 from tests.helpers import picture, write_classes
 
 SPOT = 42, 6, 74, 38
@@ -370,16 +368,3 @@ def test_parts_may_turn_freely_on_request(line):
     assert sum(answer.known for answer in line.predict(turned)) <= 2
     line.enroll(rotation=True)
     assert sum(answer.known for answer in line.predict(turned)) >= 7
-
-
-def test_real_defects_are_found_with_the_heat_on_them_and_moved_parts_pass(real_data, tmp_path):
-    root, gallery = real_data / "inspection/fryum", Gallery(tmp_path / "g")
-    gallery.enroll(sorted(root.glob("enrol/*"))[:8], "fryum", inspection=True)
-    burnt = sorted(root.glob("bad/burnt*"))[:3]
-    for file, answer in zip(burnt, gallery.predict(burnt), strict=True):
-        assert answer.verdict == "defective"
-        assert is_on(answer.heat_map, marked(next(root.glob(f"masks/{file.stem}.*"))))
-    moved = [np.roll(Image.open(file), 18, 1) for file in sorted(root.glob("good/*"))[:5]]
-    assert sum(answer.known for answer in gallery.predict(moved)) >= 4
-    with pytest.raises(DynfewError, match="nothing was changed"):
-        gallery.enroll(real_data / "inspection/cookie/enrol", "cookie")

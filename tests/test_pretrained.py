@@ -30,11 +30,13 @@ from dynfew.backbones.weights.registry import load_backbone, restore_backbone
 from dynfew.base.arrays import unit
 from dynfew.base.disk import cache_dir
 from dynfew.features import Features
+from dynfew.gallery.inspection_audit import is_on
 from dynfew.gallery.prediction import Predictor
 from dynfew.model.opening import open_model
 from dynfew.model.versions import originals
 from dynfew.serving.jobs.scoring import Portable, Scoring
 from dynfew.sources.folders import read_classes
+from dynfew.sources.masks import marked
 from experiments.measures import auroc
 from tests.cpp_runtime import serving
 from tests.helpers import encode, picture, run_python, write_classes
@@ -203,6 +205,19 @@ def test_a_default_gallery_of_birds_names_rejects_and_exports(real_data, tmp_pat
     done = run_python(code + "'tensorflow' in sys.modules)", gallery.path, answers[0][1].path)
     assert (done.stdout, done.stderr) == (f"{answers[0][1].label} False\n", "")
     assert_export_agrees(gallery, tmp_path / "export")
+
+
+def test_real_defects_are_found_with_the_heat_on_them_and_moved_parts_pass(real_data, tmp_path):
+    root, gallery = real_data / "inspection/fryum", Gallery(tmp_path / "g")
+    gallery.enroll(sorted(root.glob("enrol/*"))[:8], "fryum", inspection=True)
+    burnt = sorted(root.glob("bad/burnt*"))[:3]
+    for file, answer in zip(burnt, gallery.predict(burnt), strict=True):
+        assert answer.verdict == "defective"
+        assert is_on(answer.heat_map, marked(next(root.glob(f"masks/{file.stem}.*"))))
+    moved = [np.roll(Image.open(file), 18, 1) for file in sorted(root.glob("good/*"))[:5]]
+    assert sum(answer.known for answer in gallery.predict(moved)) >= 4
+    with pytest.raises(DynfewError, match="nothing was changed"):
+        gallery.enroll(real_data / "inspection/cookie/enrol", "cookie")
 
 
 def test_copies_of_a_photo_merge_and_distinct_good_parts_do_not(real_data):

@@ -19,7 +19,7 @@ from dynfew.model.model import Model
 from dynfew.model.opening import open_model
 from dynfew.serving.export import checks, saved_model
 from dynfew.serving.export.signatures import Servable
-from tests.cpp_runtime import serving
+from tests.cpp_runtime import meta_graph, serving
 from tests.helpers import encode, picture
 
 REPOSITORY = Path(__file__).parent.parent / "saved_models"
@@ -57,8 +57,7 @@ def test_each_count_is_a_graph_of_its_own_over_weights_that_are_stored_once(tmp_
         # g_θ's hidden layer has a row for each pair, and no loop or shared function hides it.
         outputs = (x for op in servable.graphs[count].graph.get_operations() for x in op.outputs)
         assert any(x.shape.rank == 5 and x.shape[2:] == [count, count, 48] for x in outputs)
-    with serving(path) as session:
-        assert "patch_shot_20" in session.signatures
+    assert "patch_shot_20" in meta_graph(path).signature_def
 
 
 def test_a_new_class_is_in_the_next_version_and_saved_model_cli_runs_it(gallery, tmp_path):

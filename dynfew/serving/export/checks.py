@@ -1,6 +1,7 @@
 """Compares a reloaded export with the live network, behind Pillow's decoding."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,18 @@ from dynfew.serving.export.warmup import sample_image
 _TOLERANCE = 0.02
 
 
+@contextlib.contextmanager
+def _unoptimised() -> Iterator[None]:
+    """Each graph runs once, and optimising them all would take half of an export's time."""
+    before = tf.config.optimizer.get_experimental_options()
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    try:
+        yield
+    finally:
+        tf.config.optimizer.set_experimental_options(before)
+
+
+@_unoptimised()
 def check(
     servable: Servable,
     live: Mapping[str, Any],
