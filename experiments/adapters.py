@@ -1,6 +1,6 @@
 """What `train --gallery` gains at 24 examples a class, beside PEFT on the same backbone.
 
-usage: python -m experiments.adapters [--peft=SET,SET]
+usage: python -m experiments.adapters [adapters] [adapters_speed] [--peft=SET,SET]
 
 On two cores a set takes a quarter of an hour, and PEFT twice that. The same command resumes.
 """
@@ -9,8 +9,10 @@ import json
 import shutil
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import numpy as np
 from absl import flags
@@ -20,6 +22,7 @@ from dynfew.backbones.weights.catalogue import RECORDS
 from dynfew.base.storage import Json
 from dynfew.settings import DEFAULT_BACKBONE
 from dynfew.sources.folders import read_classes
+from dynfew.training.loop import Job
 from experiments import common
 from experiments.measures import auroc
 
@@ -30,7 +33,7 @@ WEIGHTS = flags.DEFINE_string(
 )
 SETS = "blood", "plankton", "seedlings", "satellite"
 PEFT = flags.DEFINE_list("peft", [*SETS], "The sets on which the peer runs too.")
-_EXAMPLES, _MOST_CLASSES = 24, 12
+_EXAMPLES, _MOST_CLASSES, _TIMED_STEPS = 24, 12, 4
 Photos = dict[str, list[str]]
 
 
@@ -65,14 +68,19 @@ def _figures(gallery: dynfew.Gallery, test: Photos, strangers: list[str]) -> Jso
     }
 
 
+def _enrolled(path: Path, examples: Photos) -> dynfew.Gallery:
+    gallery = dynfew.Gallery(path)
+    for label, files in examples.items():
+        gallery.enroll(files, label, fit=False)
+    return gallery
+
+
 def _ours(folder: Path) -> Json:
     examples, test, strangers = _drawn(folder)
     workdir = Path(common.RUNS.value, "adapters", folder.name)
     shutil.rmtree(workdir, ignore_errors=True)  # A resumed training would spoil its time.
     with tempfile.TemporaryDirectory() as scratch:
-        gallery = dynfew.Gallery(Path(scratch, "gallery"))
-        for label, files in examples.items():
-            gallery.enroll(files, label, fit=False)
+        gallery = _enrolled(Path(scratch, "gallery"), examples)
         before, start = _figures(gallery, test, strangers), time.perf_counter()
         history = dynfew.train(gallery=gallery, workdir=workdir, steps=common.STEPS.value)
         found = {"seconds": time.perf_counter() - start, "kept": bool(history.best[0])}
@@ -82,10 +90,14 @@ def _ours(folder: Path) -> Json:
 
 
 def _peft(folder: Path) -> Json:
+    return _by_peft(*_drawn(folder)[:2], common.STEPS.value or 100)
+
+
+def _by_peft(examples: Photos, test: Photos, steps: int) -> Json:
     with tempfile.NamedTemporaryFile("w") as file:
-        json.dump(_drawn(folder)[:2], file)
+        json.dump([examples, test], file)
         file.flush()
-        return common.run_peer("adapters", WEIGHTS.value, file.name, common.STEPS.value or 100)
+        return common.run_peer("adapters", WEIGHTS.value, file.name, steps)
 
 
 def outcome(trial: Callable[[Path], Json], name: str) -> Json:
@@ -98,5 +110,23 @@ def adapters() -> Json:
     return {"sets": ours, "peft": {name: outcome(_peft, name) for name in PEFT.value}}
 
 
+def adapters_speed() -> Json:
+    """Seconds a step. Its 36 images do not depend on the gallery's size, so that is small."""
+    examples = {x: files[:8] for x, files in _drawn(common.data_root() / "satellite")[0].items()}
+    ends, steps = [], Job.steps
+
+    def timed(*arguments: Any) -> Iterator[Any]:
+        for key, loss in steps(*arguments):
+            loss.numpy()  # Waits for a GPU.
+            ends.append(time.perf_counter())
+            yield key, loss
+
+    with tempfile.TemporaryDirectory() as scratch, mock.patch.object(Job, "steps", timed):
+        gallery = _enrolled(Path(scratch, "gallery"), examples)
+        dynfew.train(gallery=gallery, workdir=Path(scratch, "adapted"), steps=_TIMED_STEPS)
+    peer = _by_peft(examples, {x: files[:1] for x, files in examples.items()}, _TIMED_STEPS)
+    return {"dynfew": np.median(np.diff(ends)), "peft": peer["step_seconds"]}
+
+
 if __name__ == "__main__":
-    common.main({"adapters": adapters})
+    common.main({"adapters": adapters, "adapters_speed": adapters_speed})

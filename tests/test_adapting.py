@@ -68,7 +68,7 @@ def test_adapters_learn_are_stored_alone_and_leave_the_held_out_examples_to_judg
     assert gallery.revision() == revision and dry.before and dry.after
     real = gallery.enroll(model=run)
     assert real.before == dry.before and abs(real.after.accuracy - dry.after.accuracy) < 0.1
-    assert gallery.evaluate()["members"] == 3 * 4
+    assert (gallery.evaluate()["members"], real.after.strangers_accepted) == (3 * 4, None)
     fast, exact = (dynfew.embed(faint / "0", run, exact=x) for x in (False, True))
     assert lite.converted(model.spec, model.backbone) and (fast != exact).any()
     assert np.vecdot(unit(fast), unit(exact)).min() > 0.99

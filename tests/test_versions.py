@@ -14,6 +14,7 @@ from dynfew.images.miniature import miniature
 from dynfew.model.fitting import fit, learner_of
 from dynfew.model.inspection.learner import InspectionLearner
 from dynfew.model.versions import originals
+from experiments.measures import auroc
 from tests.test_classifier import INPUTS, draw, fitted
 
 CHANGES = (
@@ -94,8 +95,20 @@ def test_what_a_model_was_trained_on_is_never_held_out_in_any_version():
         for x in (is_first, np.ones(25, bool))
     )
     held = some.members()
-    assert {*held.rows} == {*some.strangers(held, 200).rows} == {*range(1, 24)}
+    assert {*held.rows} == {*range(1, 24)} and 0 not in some.strangers(held, 200).rows
     assert "trained on these" in fit(every).doubt and fit(every)(features).verdict.max() == 1
+
+
+def test_classes_that_were_trained_on_do_not_stand_in_for_strangers():
+    features, owners = draw([24] * 4, noise=0.3)
+
+    def separation(trained_on):
+        learner = learner_of(features, owners, dataclasses.replace(INPUTS, trained_on=trained_on))
+        members = learner.members()
+        return auroc(members.best, learner.strangers(members, 200).best)
+
+    assert separation(None) == 1
+    assert separation(np.arange(96) % 2 == 0) == pytest.approx(0.82, abs=0.02)
 
 
 def dyed(dyes, seed, light=(1, 1, 1)):

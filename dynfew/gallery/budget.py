@@ -48,6 +48,6 @@ def _in_words(figures: Json, classifier: Classifier, targets: Targets) -> list[s
         state = "seems to hold, but too narrowly to prove"
     lines.append(f"the budget of {targets.max_error:.1%} {state}")
     if targets.stranger_share and not figures["strangers_are_real"]:
-        stand_ins = "enrolled classes stood in" if share else "none are counted"
+        stand_ins = "enrolled photos stood in" if share else "none are counted"
         lines.append(f"no real {others} were tested, so {stand_ins}: give --data with some")
     return lines

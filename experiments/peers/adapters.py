@@ -1,10 +1,11 @@
 """PEFT's low-rank adapters on SigLIP 2, trained on all examples with a cosine head.
 
 usage: adapters.py WEIGHTS TASK.json STEPS. A task is [examples, test photos], each by label. It
-prints its accuracy, and the seconds from its files to its trained weights.
+prints its accuracy, the seconds from its files to its trained weights, and those of a step.
 """
 
 import json
+import statistics
 import sys
 import time
 from pathlib import Path
@@ -49,18 +50,23 @@ def trial(weights: str, examples: Any, test: Any, steps: int) -> dict[str, float
     def logits(images: Any) -> Any:
         return 15 * vectors(images) @ torch.nn.functional.normalize(classes).T
 
+    durations = []
     for _ in range(steps):
-        rows = torch.randperm(len(images))[:36]
+        begun = time.perf_counter()
+        # As many images as a step of dynfew has.
+        rows = torch.randperm(len(images))[: 36 // len(examples) * len(examples)]
         batch = torch.stack([AUGMENT(image) for image in images[rows]])
         optimizer.zero_grad()
         torch.nn.functional.cross_entropy(logits(batch), labels[rows]).backward()
         optimizer.step()
         schedule.step()
-    classes.cpu()
+        classes.cpu()  # Waits for a GPU.
+        durations.append(time.perf_counter() - begun)
     seconds, (images, labels) = time.perf_counter() - start, loaded(test)
     with torch.no_grad():
         named = torch.cat([logits(some).argmax(1) for some in images.split(48)])
-    return {"accuracy": (named == labels).float().mean().item(), "seconds": seconds}
+    accuracy = (named == labels).float().mean().item()
+    return {"accuracy": accuracy, "seconds": seconds, "step_seconds": statistics.median(durations)}
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from experiments.tables import (
+    adapters,
     advice,
     constants,
     galleries,
@@ -23,7 +24,18 @@ PAGES = [DOCS / f"{name}.md" for name in ("accuracy", "results", "performance")]
 # A result file's first table has its name. Any others add a colon and a word.
 _MAKERS: dict[str, Maker] = {
     name: maker
-    for x in (advice, constants, galleries, inspection, ke, membership, papers, speed, verdicts)
+    for x in (
+        adapters,
+        advice,
+        constants,
+        galleries,
+        inspection,
+        ke,
+        membership,
+        papers,
+        speed,
+        verdicts,
+    )
     for name, maker in x.TABLES.items()
 }
 

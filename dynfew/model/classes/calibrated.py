@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Sequence
+from statistics import NormalDist
 from typing import ClassVar
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from dynfew.base.arrays import softmax
 from dynfew.errors import some
 from dynfew.model.calibration.budget import Stream
-from dynfew.model.calibration.distribution import ScoreDistribution
+from dynfew.model.calibration.distribution import LEVELS, ScoreDistribution
 from dynfew.model.calibration.folds import stranger_folds
 from dynfew.model.calibration.prior import Expected
 from dynfew.model.calibration.scaling import (
@@ -27,6 +28,8 @@ from dynfew.settings import Targets
 _MOST_STRANGERS = 200
 # With nothing to stand in for strangers, they are taken to lie this many spreads below members.
 _STRANGERS_BELOW = 3
+# Over the hard sets, a member outscores a stranger this often: their AUROC in docs/accuracy.md.
+_TYPICAL_AUROC = 0.82
 # A name alone is right about this often, over the twelve sets, even where it seems certain. A lone
 # class cannot show what strangers are like, and is trusted no further.
 _NAME_ALONE = 0.6
@@ -44,6 +47,8 @@ class CalibratingLearner(Learner):
 
     def strangers(self, members: HeldOut, most: int) -> HeldOut:
         """Examples whose own class is left out of the fit or, of two classes, out of the answer."""
+        if not self.is_fresh.all():  # Training has pulled each class away from the others.
+            return _typical_strangers(members)
         if self.classes == 2:
             is_own = self.owners[members.rows, None] == np.arange(members.scores.shape[1])
             return members._replace(
@@ -124,10 +129,10 @@ class CalibratingLearner(Learner):
             return NEVER, f"nothing is sure yet, since {cause}: {cure}"
         held, truth = HeldOut.joined([members, strangers]), self.owners[members.rows]
         answers, others = found.answers(held.scores, held.best, held.best), len(strangers.rows)
-        is_wrong = best_class(held.scores) != self.owners[held.rows]
+        is_stranger = np.arange(len(held.rows)) >= len(truth)
+        is_wrong = is_stranger | (best_class(held.scores) != self.owners[held.rows])
         share = targets.stranger_share
         weights = np.r_[(1 - share) * class_balanced(truth), np.full(others, share / others)]
-        is_stranger = np.arange(len(weights)) >= len(truth)
         stream = Stream(answers.confidence * answers.known, is_wrong, is_stranger, weights)
         # The margin for few examples: a class of n photos may spend 1 − 1/n of the budget.
         budget = targets.max_error * np.mean(1 - 1 / np.bincount(self.owners))
@@ -138,3 +143,15 @@ class CalibratingLearner(Learner):
             f"nothing is sure yet, since the held-out examples ({right}) cannot show an error "
             f"within {targets.max_error:.1%}: {cure}"
         )
+
+
+def _typical_strangers(members: HeldOut) -> HeldOut:
+    """Members, drawn toward their lowest memberships until the two have `_TYPICAL_AUROC`.
+
+    This is the binormal model of an ROC curve, which holds whatever shape the memberships have.
+    """
+    normal, order = NormalDist(), np.argsort(members.best)
+    gap = 2**0.5 * normal.inv_cdf(_TYPICAL_AUROC)
+    shares = np.array([normal.cdf(normal.inv_cdf(level) - gap) for level in LEVELS])
+    drawn = order[(shares * len(order)).astype(int)] if len(order) else order
+    return HeldOut(*(part[drawn] for part in members))
