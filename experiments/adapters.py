@@ -2,7 +2,7 @@
 
 usage: python -m experiments.adapters [adapters] [adapters_speed] [--peft=SET,SET]
 
-On two cores a set takes a quarter of an hour, and PEFT twice that. The same command resumes.
+On two cores a set takes a quarter of an hour, and PEFT far longer. The same command resumes.
 """
 
 import json

@@ -54,10 +54,7 @@ class ViT(Backbone):
         return Maps(vector[:, None, None], local)
 
     def sparse_vector(self, x: tf.Tensor, adapters: Arrays) -> tf.Tensor:
-        """[B, d] from the patches on a chessboard's white squares, which halves a step's work.
-
-        Training on half of the patches loses little (Liu et al. 2023, PatchDropout).
-        """
+        """[B, d] from the patches on a chessboard's white squares, which halves a step's work."""
         tokens, first = self.embed(x), int(self._has_class_token)
         side = math.isqrt(tokens.shape[1])
         white = first + np.flatnonzero(np.indices((side, side)).sum(0) % 2 == 0)

@@ -19,7 +19,7 @@ _TOLERANCE = 0.02
 
 @contextlib.contextmanager
 def _unoptimised() -> Iterator[None]:
-    """Each graph runs once, and optimising them all would take half of an export's time."""
+    """Each graph runs once, and optimising them all would take a third of an export's time."""
     before = tf.config.optimizer.get_experimental_options()
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
     try:
