@@ -16,9 +16,11 @@ from dynfew.base import storage
 from dynfew.base.arrays import unit
 from dynfew.base.runtime import tf
 from dynfew.model.model import Model
-from dynfew.model.opening import open_model
+from dynfew.model.opening import MODEL_FILE, open_model
 from dynfew.model.tuning import shipped
+from dynfew.sources.folders import read_classes
 from dynfew.training.adapting import AdaptingJob
+from dynfew.training.pixels import digests
 from tests.helpers import picture, write_classes
 from tests.test_backbones import vit_weights
 
@@ -107,6 +109,28 @@ def test_training_photos_serve_for_no_figure(tmp_path, training_data, model, bac
     sizes = {folder.name: 2 for folder in kinds}
     gallery.enroll(write_classes(tmp_path / "fresh", sizes, first_kind=100, first_variant=50))
     assert gallery.evaluate()["members"] == 8
+
+
+def test_other_photos_of_a_models_classes_do_not_stand_in_for_strangers(tmp_path, model):
+    def strangers(name):
+        sizes = {f"{name} {n}": 3 for n in range(3)}
+        gallery = dynfew.Gallery(tmp_path / f"{name}.gallery")
+        gallery.enroll(write_classes(tmp_path / name, sizes, first_variant=50), model=model)
+        return gallery.evaluate()["strangers"]
+
+    assert (strangers("kind"), strangers("new")) == (0, 9)
+
+
+def test_taking_a_model_off_a_pretrained_backbone_frees_its_photos(tmp_path, faint, vit):
+    gallery, run = dynfew.Gallery(tmp_path / "g"), tmp_path / "run"
+    gallery.enroll(faint, backbone=vit)
+    photos = frozenset(digests(read_classes(faint)))
+    run.mkdir()
+    (run / MODEL_FILE).write_bytes(Model(open_model(None, vit).spec, photos=photos).to_bytes())
+    gallery.enroll(model=run)
+    assert "trained on these examples" in gallery.doubt()
+    gallery.enroll(model="none")
+    assert gallery.evaluate()["members"] == 3 * 16
 
 
 def test_episodes_leave_out_training_photos_or_say_that_they_are_not_held_out(

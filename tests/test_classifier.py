@@ -20,7 +20,7 @@ from dynfew.model.exclusions import Exclusions
 from dynfew.model.fitting import fit, from_bytes, learner_of
 from dynfew.model.inspection.learner import InspectionLearner, KnownDefects
 from dynfew.model.learner import FitInputs
-from dynfew.model.ridge import KernelRidge, Landmarks
+from dynfew.model.ridge import KernelRidge, Landmarks, ridge_for
 from dynfew.model.tuning import shipped
 from dynfew.model.versions import originals
 from dynfew.model.whitening import Whitening
@@ -117,7 +117,7 @@ def test_a_large_class_and_a_class_of_one_are_both_recalled(count):
     for seed in range(20):
         examples, owners = clusters([count, 1], 256, noise=1.0, seed=seed)
         queries, truth = clusters([50, 50], 256, noise=1.0, seed=seed, draw=1)
-        is_right = KernelRidge.fit(examples, owners, INPUTS.ridge)(queries).argmax(1) == truth
+        is_right = KernelRidge.fit(examples, owners, ridge_for(True))(queries).argmax(1) == truth
         recalls.append(is_right.reshape(2, -1).mean(1))
     large, small = np.mean(recalls, 0)
     assert min(large, small) > 0.75 and abs(large - small) < 0.15
@@ -176,7 +176,7 @@ def test_no_head_sees_the_examples_that_it_is_tested_on():
     assert sorted(held.rows) == list(range(30))
     for fold in member_folds(owners, np.ones(30, bool), 30):
         rest = (np.delete(x, fold, 0) for x in (features.vector, owners))
-        expected = KernelRidge.fit(*rest, INPUTS.ridge)(features.vector[fold])
+        expected = KernelRidge.fit(*rest, ridge_for(True))(features.vector[fold])
         np.testing.assert_allclose(held.scores[np.isin(held.rows, fold), :-1], expected, atol=1e-4)
 
 

@@ -80,3 +80,5 @@ def test_an_inspection_exports_too_and_no_other_file_is_overwritten(tmp_path, ph
     file.write_text("my notes")
     with pytest.raises(dynfew.DynfewError, match="not a LiteRT file"):
         gallery.export(file, format="litert")
+    with pytest.raises(dynfew.DynfewError, match="--unlabelled does not go with"):
+        gallery.export(tmp_path, format="litert", unlabelled=tmp_path)

@@ -102,13 +102,14 @@ def test_what_a_model_was_trained_on_is_never_held_out_in_any_version():
 def test_classes_that_were_trained_on_do_not_stand_in_for_strangers():
     features, owners = draw([24] * 4, noise=0.3)
 
-    def separation(trained_on):
-        learner = learner_of(features, owners, dataclasses.replace(INPUTS, trained_on=trained_on))
+    def separation(**training):
+        learner = learner_of(features, owners, dataclasses.replace(INPUTS, **training))
         members = learner.members()
         return auroc(members.best, learner.strangers(members, 200).best)
 
-    assert separation(None) == 1
-    assert separation(np.arange(96) % 2 == 0) == pytest.approx(0.82, abs=0.02)
+    assert separation() == 1
+    assert separation(trained_on=np.arange(96) % 2 == 0) == pytest.approx(0.82, abs=0.02)
+    assert separation(knows_classes=True) == pytest.approx(0.82, abs=0.02)
 
 
 def dyed(dyes, seed, light=(1, 1, 1)):

@@ -489,6 +489,8 @@ class Gallery:
         """
         if format not in EXPORT_FORMATS:
             raise DynfewError(f"format must be one of {', '.join(EXPORT_FORMATS)}, not {format!r}")
+        if unlabelled is not None and format != "saved_model":
+            raise DynfewError(f"--unlabelled does not go with --format={format}")
         if format in ("csv", "folders", "gallery"):
             from dynfew.labelling.examples_out import export_examples
 

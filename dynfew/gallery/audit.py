@@ -77,7 +77,7 @@ class Tested(NamedTuple):
 def quality(contents: Contents) -> Quality:
     members, strangers = _cross_validate(contents, contents.classifier, MOST_HELD_OUT)
     right = [each.is_right for each in members.values()]
-    strangers = strangers if contents.learner.is_fresh.all() else []  # Else they are assumed.
+    strangers = strangers if contents.learner.has_stand_ins else []  # Else they are assumed.
     return Quality(_share(right), _share([each.known for each in strangers]))
 
 
@@ -86,7 +86,7 @@ def audit(predictor: Predictor, contents: Contents, held_out: Tested | None) -> 
     classifier = predictor.classifier
     validated, stand_ins = _cross_validate(contents, classifier, len(contents.examples))
     members, extras = [*validated.values()], dict[str, Json]()
-    strangers = stand_ins if contents.learner.is_fresh.all() else []  # Else they are assumed.
+    strangers = stand_ins if contents.learner.has_stand_ins else []  # Else they are assumed.
     if held_out is not None:
         members, strangers, extras = held_out
     elif not validated:

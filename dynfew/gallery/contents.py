@@ -109,6 +109,7 @@ class Contents:
             counter_examples=self._complete(self._counters),
             declared=np.unique([*map(_photo_of, self.examples)], return_inverse=True)[1],
             trained_on=np.array([x.digest in self.trained_on for x in self.examples], bool),
+            knows_classes=not numbers.keys().isdisjoint(self.model.trained_on),
         )
         return self._learner(owners, inputs)
 

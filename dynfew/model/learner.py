@@ -18,7 +18,6 @@ from dynfew.model.relational import Verifier
 from dynfew.model.versions import originals
 from dynfew.settings import Targets
 
-USUAL_RIDGE = 1.0  # see `KernelRidge.fit`
 MOST_HELD_OUT = 1000  # This keeps a fit's cost linear in the size of the gallery.
 _ROWS_AT_ONCE = 500
 
@@ -29,7 +28,7 @@ class FitInputs:
 
     verifier: Verifier
     priors: Priors
-    ridge: float = USUAL_RIDGE
+    is_general: bool = True  # see `tuning.is_general`
     blanks: np.ndarray | None = None  # [B, d], the vectors of `blank_images`
     background: Background = dataclasses.field(default_factory=Background.none)
     pile: Features | None = None
@@ -39,7 +38,7 @@ class FitInputs:
     declared: np.ndarray | None = None  # [N], see `originals`
     # [N], true where the model was trained on an example. No version of it is ever held out.
     trained_on: np.ndarray | None = None
-    uses_colour: bool = True  # in the ridge, if the examples have miniatures
+    knows_classes: bool = False  # whether the model was trained on a class of the same name
     aligns: bool = True  # see `originals`
 
 
@@ -73,6 +72,11 @@ class Learner(abc.ABC):
         self.classes = int(owners.max(initial=-1)) + 1  # that have photos
         trained = [] if inputs.trained_on is None else self.photos[inputs.trained_on]
         self.is_fresh = ~np.isin(np.arange(len(self.owners)), trained)
+
+    @property
+    def has_stand_ins(self) -> bool:
+        """For strangers. Classes that training has pulled apart would be far too easy ones."""
+        return bool(self.is_fresh.all()) and not self.inputs.knows_classes
 
     @abc.abstractmethod
     def fit(self, rows: np.ndarray) -> Head:

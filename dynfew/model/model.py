@@ -23,7 +23,7 @@ from dynfew.model.exclusions import blank_images
 from dynfew.model.learner import FitInputs
 from dynfew.model.loaded import Loaded
 from dynfew.model.relational import Verifier
-from dynfew.model.tuning import Tuning, is_general, ridge_for, shipped, tuning_of
+from dynfew.model.tuning import Tuning, is_general, shipped, tuning_of
 from dynfew.settings import Architecture
 
 if TYPE_CHECKING:
@@ -82,10 +82,11 @@ class Model:
         return storage.pack(meta, storage.prefixed("backbone", self.backbone_weights) | head)
 
     def untrained(self) -> "Model":
-        """Its backbone alone, without any adapters."""
-        if self.spec.adapters:
-            return Model(dataclasses.replace(self.spec, adapters=None))
-        return Model(self.spec, self.backbone_weights, photos=self.photos)
+        """Its backbone alone. Pretrained weights lose any adapters, and have seen no photos."""
+        if not self.spec.source_hash:
+            return Model(self.spec, self.backbone_weights, photos=self.photos)
+        weights = {} if self.spec.adapters else self.backbone_weights
+        return Model(dataclasses.replace(self.spec, adapters=None), weights)
 
     def borrowing(self, earlier: "Model | None") -> "Model":
         """Itself, with whatever an `earlier` model has loaded of the same backbone."""
@@ -143,8 +144,7 @@ class Model:
         return FitInputs(
             self.verifier(blanks.patches.shape[1:]),
             self.tuning.priors,
-            ridge_for(self.spec),
+            is_general(self.spec),
             blanks.vector,
             self.tuning.background,
-            uses_colour=is_general(self.spec),
         )

@@ -17,6 +17,11 @@ _MATCHES_AT_ONCE = 512
 _LEAST_EIGENVALUE = 0.01
 
 
+def ridge_for(is_general: bool) -> float:
+    """A small ridge damps the directions in which vectors vary most: see `tuning.is_general`."""
+    return 1.0 if is_general else 20.0
+
+
 class KernelFeatures(NamedTuple):
     """Images as rows whose products are their similarities."""
 

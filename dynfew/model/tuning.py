@@ -12,14 +12,12 @@ from dynfew.model.bi_attention import Attention
 from dynfew.model.calibration.prior import Priors
 from dynfew.model.classes.background import Background
 from dynfew.model.domain import Guessed
-from dynfew.model.learner import USUAL_RIDGE
 from dynfew.model.relational import Relational, Verifier
 from dynfew.model.similarity import Similarity
 from dynfew.model.whitening import Whitening
 
 TUNED = Path(__file__).with_name("tuned")
 GENERAL = "general"
-_RIDGE_IN_ITS_DOMAIN = 20.0
 
 
 class Tuning(NamedTuple):
@@ -73,8 +71,3 @@ def is_general(spec: BackboneSpec) -> bool:
     whatever colour says about it.
     """
     return spec.source_hash is not None
-
-
-def ridge_for(spec: BackboneSpec) -> float:
-    """A small ridge damps the directions in which vectors vary most."""
-    return USUAL_RIDGE if is_general(spec) else _RIDGE_IN_ITS_DOMAIN

@@ -12,7 +12,7 @@ from dynfew.backbones.weights.registry import restore_backbone
 from dynfew.base import storage
 from dynfew.base.arrays import class_means, products, softmax, unit
 from dynfew.base.layers import Module, parameter
-from dynfew.base.runtime import fast_dtype, has_gpu, tf
+from dynfew.base.runtime import fast_dtype, tf
 from dynfew.base.storage import Arrays
 from dynfew.errors import log
 from dynfew.features import Features
@@ -84,7 +84,7 @@ class AdaptingJob(loop.Job):
         self._first = model.backbone.get_weights()
 
     def minutes(self) -> float:
-        """That the steps and two validations will take on a CPU, by the time of a few images."""
+        """That the steps and two validations will take, by the time of a few images."""
         table = self.batcher.examples
         self._embedder.of_pixels(pixels := table.rows[np.arange(8) % len(table.rows)])
         start = time.perf_counter()
@@ -171,7 +171,7 @@ def adapt(
         pixels_for(x, start.spec, settings.resident_gigabytes) for x in (classes, held_out)
     )
     job = AdaptingJob(start, training, asked, photos, settings, strategy)
-    minutes = 1 if has_gpu() else max(1, round(job.minutes()))
+    minutes = max(1, round(job.minutes()))
     log.info(f"this takes about {minutes} minute(s) in all, and the same command resumes")
     with workdir.claimed():
         return Adaptation(**vars(loop.Run(job, workdir).descend()))

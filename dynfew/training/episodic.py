@@ -19,7 +19,7 @@ from dynfew.model.migrations import upgraded_checkpoint
 from dynfew.model.model import Model
 from dynfew.model.papers.head import PaperHead
 from dynfew.model.relational import MOST_EXAMPLES, Verifier
-from dynfew.model.tuning import is_general, ridge_for, shipped
+from dynfew.model.tuning import is_general, shipped
 from dynfew.settings import FROM_SCRATCH, TrainSettings
 from dynfew.training import adaptation, augment, distribution, loop
 from dynfew.training.adapters import TRAINED_BACKBONE_RATE, Adapted
@@ -204,10 +204,7 @@ class EpisodicJob(loop.Job):
     def _gallery_accuracy(self, verifier: Verifier, examples: Examples) -> float:
         shots = self._validation_shots()
         ways = min(max(2, self._options.ways), int((examples.counts > shots[-1]).sum()))
-        spec = self._network.backbone.spec
-        inputs = FitInputs(
-            verifier, shipped().priors, ridge_for(spec), uses_colour=is_general(spec)
-        )
+        inputs = FitInputs(verifier, shipped().priors, is_general(self._network.backbone.spec))
         drawn = episodes.unequal_episodes(examples, ways, shots, 5, _GALLERY_EPISODES, 0)
         return float(np.mean([episode.accuracy(inputs) for episode in drawn]))
 

@@ -47,7 +47,7 @@ class CalibratingLearner(Learner):
 
     def strangers(self, members: HeldOut, most: int) -> HeldOut:
         """Examples whose own class is left out of the fit or, of two classes, out of the answer."""
-        if not self.is_fresh.all():  # Training has pulled each class away from the others.
+        if not self.has_stand_ins:
             return _typical_strangers(members)
         if self.classes == 2:
             is_own = self.owners[members.rows, None] == np.arange(members.scores.shape[1])
@@ -56,8 +56,8 @@ class CalibratingLearner(Learner):
             )
         found = []
         for fold in stranger_folds(self.owners):
-            if most > 0 and len(rows := fold[self.is_fresh[fold]]):
-                held = self.scored(self.without(fold), rows[:: -(-len(rows) // most)])
+            if most > 0:
+                held = self.scored(self.without(fold), fold[:: -(-len(fold) // most)])
                 gone = np.unique(self.owners[fold])
                 scores = np.insert(held.scores, gone - np.arange(len(gone)), EXCLUDED, 1)
                 found.append(held._replace(scores=scores))

@@ -13,7 +13,7 @@ from dynfew.model.classes.head import ClassHead, Members, PhotoClassifier
 from dynfew.model.classes.names import Names
 from dynfew.model.learner import FitInputs
 from dynfew.model.relational import Relational
-from dynfew.model.ridge import KernelFeatures, KernelRidge, Landmarks
+from dynfew.model.ridge import KernelFeatures, KernelRidge, Landmarks, ridge_for
 from dynfew.model.similarity import distance_between_classes
 
 # The prior knows no names. Members' memberships are this much lower if names choose the class.
@@ -40,7 +40,7 @@ class ClassLearner(CalibratingLearner):
             Features.concatenate([given, counters, loose]),
             landmark_rows(owners, len(loose.vector)),
         )
-        if not inputs.uses_colour:
+        if not inputs.is_general:
             described = described._replace(colours=described.colours[:, :0])
         self.examples = described.take(self.originals)
         self._counters = described.take(slice(len(self.photos), len(owners)))
@@ -66,7 +66,7 @@ class ClassLearner(CalibratingLearner):
         if owners.any() or len(counters):
             both = np.pad(owners, (0, len(counters)), constant_values=(count := owners[-1] + 1))
             joint = np.concat([joint, counters])
-            ridge = pile.self_trained(joint, both, loose, self.inputs.ridge, count)
+            ridge = pile.self_trained(joint, both, loose, ridge_for(self.inputs.is_general), count)
         else:  # A lone class has no rival to regress against.
             ridge = KernelRidge(0 * joint[0], unit(joint.mean(0))[None])
         whitened = bool(self.inputs.verifier.similarity.whitening.gains.size)

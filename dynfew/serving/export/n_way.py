@@ -4,9 +4,9 @@ from dynfew.base.pieces import in_pieces
 from dynfew.base.runtime import tf
 from dynfew.features import Features
 from dynfew.model.model import Model
-from dynfew.model.ridge import KernelRidge, Landmarks
+from dynfew.model.ridge import KernelRidge, Landmarks, ridge_for
 from dynfew.model.similarity import Similarity, distance_between_classes
-from dynfew.model.tuning import ridge_for
+from dynfew.model.tuning import is_general
 from dynfew.serving.export.rows import Outputs
 
 
@@ -23,7 +23,7 @@ def n_way(
         names, owners = tf.unique(tf.gather_nd(labels[0], used))
         landmarks, examples = Landmarks.fit(similarity, images, tf.range(tf.size(owners)))
         share = similarity.attention.share
-        ridge = KernelRidge.fit(examples.joint(share), owners, ridge_for(model.spec))
+        ridge = KernelRidge.fit(examples.joint(share), owners, ridge_for(is_general(model.spec)))
         scores = ridge(landmarks(query).joint(share))[0]
         # A request is not cross-validated, so its temperature is the prior's.
         distances = tf.stack([distance_between_classes(part, owners) for part in examples.parts])
