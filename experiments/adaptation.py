@@ -1,6 +1,6 @@
 """What each stage of `dynfew train` adds for classes that it never saw.
 
-usage: python -m experiments.adaptation
+usage: python -m experiments.adaptation [adaptation] [unfrozen]
 """
 
 from collections.abc import Sequence
@@ -16,17 +16,23 @@ from dynfew.settings import DEFAULT_BACKBONE, DEFAULT_SHOTS
 from dynfew.sources.folders import ImageSet, read_classes
 from dynfew.training.evaluation.benchmark import mean_and_interval
 from dynfew.training.evaluation.episodes import accuracies, verifier_scorer
-from dynfew.training.examples import Examples, load_features
+from dynfew.training.examples import load_features
 from experiments import common, sets
 
-_VARIANTS: dict[str, Json] = {
+_FROZEN: dict[str, Json] = {
     "Domain whitening": {"steps": 1},
     "and gradient steps (the default)": {},
 }
+# The default 1,500 steps of 20 ways would take half a day on two cores.
+_UNFROZEN: dict[str, Json] = {
+    "Domain whitening": {"steps": 1},
+    "`--nofreeze_backbone`": {"freeze_backbone": False, "ways": 5, "steps": 80},
+}
 
 
-def _figures(model: Model, table: Examples, domain: Sequence[File]) -> dict[str, np.ndarray]:
+def _figures(model: Model, test: ImageSet, domain: Sequence[File]) -> dict[str, np.ndarray]:
     """For each episode: of a gallery, and of an export's yes/no answers at 1 to 5 examples."""
+    table = load_features(test, model.embedder())
     verifier, photos = model.fit_inputs.verifier, chosen(model, domain, None)
     scorer = verifier_scorer(verifier, domain_of(model, verifier.similarity, photos))
     episodes = sets.episodes(table, 14, 5, 40, seed=0)
@@ -42,25 +48,28 @@ def plankton() -> tuple[ImageSet, ImageSet, ImageSet]:
     return dict(classes[::2]), dict(classes[1::4]), dict(classes[3::4])
 
 
-def _task(backbone: str) -> Json:
+def _task(backbone: str, variants: dict[str, Json]) -> Json:
     training, validation, test = plankton()
     untrained = open_model(None, backbone)
-    table = load_features(test, untrained.embedder())
     domain = [photos[0] for photos in training.values()]
-    before = _figures(untrained, table, domain)
+    before = _figures(untrained, test, domain)
     found: Json = {"Untrained": {name: mean_and_interval(x) for name, x in before.items()}}
-    for index, (title, settings) in enumerate(_VARIANTS.items()):
+    for index, (title, settings) in enumerate(variants.items()):
         run = f"adaptation/{backbone}-{index}"
         model, history = common.trained(run, training, validation, backbone=backbone, **settings)
-        changes = {name: x - before[name] for name, x in _figures(model, table, domain).items()}
+        changes = {name: x - before[name] for name, x in _figures(model, test, domain).items()}
         found[title] = {name: mean_and_interval(x) for name, x in changes.items()}
         found[title]["kept_step"] = history.best[0]
     return found
 
 
 def adaptation() -> Json:
-    return {"tasks": {"plankton": _task(DEFAULT_BACKBONE)}}
+    return {"tasks": {"plankton": _task(DEFAULT_BACKBONE, _FROZEN)}}
+
+
+def unfrozen() -> Json:
+    return {"tasks": {"plankton": _task("dinov2_small", _UNFROZEN)}}
 
 
 if __name__ == "__main__":
-    common.main({"adaptation": adaptation})
+    common.main({"adaptation": adaptation, "unfrozen": unfrozen})

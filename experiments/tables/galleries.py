@@ -145,14 +145,6 @@ def _piles(result: Json) -> Table:
         )
 
 
-def _large(result: Json) -> Table:
-    yield "SigLIP 2", "Hard, 1 to 10 (%)", "Hard, 1 (%)", "Weights", "Time"
-    usual = result["backbones"]["Base"]["cpu_seconds"]
-    for name, row in result["backbones"].items():
-        means = (share(np.mean([each[n] for each in row["sets"].values()])) for n in ("10", "1"))
-        yield name, *means, f"{row['megabytes']:,.0f} MB", f"{row['cpu_seconds'] / usual:.1f}×"
-
-
 def _actions(result: Json) -> Table:
     yield (
         "",
@@ -174,8 +166,8 @@ TABLES: dict[str, Maker] = {
     "trust": _trust,
     "trust:sets": _trust_by_set,
     "adaptation": _adaptation,
+    "unfrozen": _adaptation,
     "suggestions": _suggestions,
     "piles": _piles,
-    "large": _large,
     "actions": _actions,
 }
