@@ -11,6 +11,7 @@ from dynfew import DynfewError, Gallery
 from dynfew.base.runtime import tf
 from dynfew.features import Features
 from dynfew.images.miniature import miniature
+from dynfew.model.calibration.scaling import PlattScaling
 from dynfew.model.fitting import fit, learner_of
 from dynfew.model.inspection.learner import InspectionLearner
 from dynfew.model.versions import originals
@@ -110,6 +111,18 @@ def test_classes_that_were_trained_on_do_not_stand_in_for_strangers():
     assert separation() == 1
     assert separation(trained_on=np.arange(96) % 2 == 0) == pytest.approx(0.82, abs=0.02)
     assert separation(knows_classes=True) == pytest.approx(0.82, abs=0.02)
+
+
+def test_a_few_held_out_members_leave_far_strangers_unlikely():
+    features, owners = draw([3] * 4, noise=0.3)
+    inputs = dataclasses.replace(INPUTS, trained_on=np.arange(12) > 2)
+    known = fit(learner_of(features, owners, inputs)).calibration.known
+    assert known(np.float32(-1)) < 0.05 and known(np.float32(2)) > 0.9
+
+
+def test_scores_that_point_the_wrong_way_leave_the_odds_even():
+    scaling = PlattScaling.fit(np.linspace(0, 1, 200), np.array([1.4, 1.5, 1.5]))
+    assert scaling.slope > 0 and scaling(np.array([0.0, 1.5])) == pytest.approx(0.5, abs=0.01)
 
 
 def dyed(dyes, seed, light=(1, 1, 1)):

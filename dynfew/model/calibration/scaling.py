@@ -8,6 +8,7 @@ from dynfew.base.arrays import sigmoid
 from dynfew.features import Array
 
 _RIVALS = 100
+_FLAT = 1e-3  # the least slope, for each standard deviation of the scores
 _TEMPERATURES = np.geomspace(1, 1000, 49, dtype=np.float32)
 # The prior is worth this many examples and classes: for a mean, and for a spread.
 _PRIOR = (3, 1), (6, 3)
@@ -39,9 +40,10 @@ class PlattScaling(NamedTuple):
             p = sigmoid(x @ line)
             curvature = x.T * (weights * p * (1 - p)) @ x + 1e-6 * np.eye(2)
             line -= np.linalg.solve(curvature, x.T @ (weights * (p - target)))
-        # A higher score never means less likely, even if these few scores say so.
-        slope = max(line[0], 1e-3) / spread
-        return cls(np.float32(slope), np.float32(line[1] - slope * mean))
+        # A higher score never means less likely, even if these few scores say so. They then say
+        # nothing, and the odds stay even.
+        slope, at_the_mean = line / [spread, 1] if line[0] > _FLAT else (_FLAT / spread, 0)
+        return cls(np.float32(slope), np.float32(at_the_mean - slope * mean))
 
     def at(self, share: float) -> "PlattScaling":
         """Where the chance beforehand is this `share`."""

@@ -97,9 +97,12 @@ class CalibratingLearner(Learner):
         # Members that are taken for counter-examples use up most of what may be refused.
         taken = np.sum(members.scores.argmax(1) == len(reliability)) / max(len(truth), 1)
         refused = max((refused := 1 - targets.accept_rate) - taken, refused / 5)
-        below = best.sample() - _STRANGERS_BELOW * best.spread
-        known = PlattScaling.fit(best.sample(), strangers.best if len(strangers.rows) else below)
-        match = known
+        below = strangers.best
+        if not len(below):
+            below = best.sample() - _STRANGERS_BELOW * best.spread
+        elif not self.has_stand_ins:  # Few held-out members may all lie above the prior.
+            below = np.array([*map(best.quantile, _typical_levels())])
+        known = match = PlattScaling.fit(best.sample(), below)
         if self.classes > 1:  # With none held out, the examples still show how other classes score.
             rows = np.arange(len(self.owners))[:: 1 + len(self.owners) // _MOST_STRANGERS]
             others = (members if len(truth) else self.scored(head, rows)).other
@@ -145,13 +148,18 @@ class CalibratingLearner(Learner):
         )
 
 
-def _typical_strangers(members: HeldOut) -> HeldOut:
-    """Members, drawn toward their lowest memberships until the two have `_TYPICAL_AUROC`.
+def _typical_levels() -> np.ndarray:
+    """For strangers of `_TYPICAL_AUROC`, the share of members that lie below each.
 
     This is the binormal model of an ROC curve, which holds whatever shape the memberships have.
     """
-    normal, order = NormalDist(), np.argsort(members.best)
+    normal = NormalDist()
     gap = 2**0.5 * normal.inv_cdf(_TYPICAL_AUROC)
-    shares = np.array([normal.cdf(normal.inv_cdf(level) - gap) for level in LEVELS])
-    drawn = order[(shares * len(order)).astype(int)] if len(order) else order
+    return np.array([normal.cdf(normal.inv_cdf(level) - gap) for level in LEVELS])
+
+
+def _typical_strangers(members: HeldOut) -> HeldOut:
+    """The members at those levels."""
+    order = np.argsort(members.best)
+    drawn = order[(_typical_levels() * len(order)).astype(int)] if len(order) else order
     return HeldOut(*(part[drawn] for part in members))
