@@ -1,8 +1,8 @@
 """What `train --gallery` gains at 24 examples a class, beside PEFT on the same backbone.
 
-usage: python -m experiments.adapters [adapters] [adapters_speed] [--peft=SET,SET]
+usage: python -m experiments.adapters [adapters] [adapters_speed]
 
-On two cores a set takes a quarter of an hour, and PEFT far longer. The same command resumes.
+On two cores a set takes a quarter of an hour, and PEFT over half an hour. The same command resumes.
 """
 
 import json
@@ -32,7 +32,6 @@ WEIGHTS = flags.DEFINE_string(
     "SigLIP 2 for the peer: a hub name or a folder.",
 )
 SETS = "blood", "plankton", "seedlings", "satellite"
-PEFT = flags.DEFINE_list("peft", [*SETS], "The sets on which the peer runs too.")
 _EXAMPLES, _MOST_CLASSES, _TIMED_STEPS = 24, 12, 4
 Photos = dict[str, list[str]]
 
@@ -106,8 +105,8 @@ def outcome(trial: Callable[[Path], Json], name: str) -> Json:
 
 
 def adapters() -> Json:
-    ours = {name: outcome(_ours, name) for name in SETS}
-    return {"sets": ours, "peft": {name: outcome(_peft, name) for name in PEFT.value}}
+    ours, peft = ({name: outcome(trial, name) for name in SETS} for trial in (_ours, _peft))
+    return {"sets": ours, "peft": {name: x["accuracy"] for name, x in peft.items()}}
 
 
 def adapters_speed() -> Json:

@@ -19,14 +19,13 @@ def _cells(trials: list[Json]) -> list[str]:
 
 
 def _gains(result: Json) -> Table:
-    sets = result["sets"]
+    sets, peft = result["sets"], result["peft"]
     figures = "Accuracy", "Strangers' AUROC", "Sure", "Wrong among those"
-    yield "Before → after (%)", "Test photos", "Adapters kept", *figures
+    yield "Before → after (%)", "Test photos", "Adapters kept", *figures, "PEFT's accuracy"
     for name, trial in sets.items():
-        yield name, trial["before"]["photos"], "yes" if trial["kept"] else "no", *_cells([trial])
-    yield "**Mean**", "", "", *_cells([*sets.values()])
-    for name, peer in result["peft"].items():
-        yield f"{name}, by PEFT", "", "", share(peer["accuracy"]), "", "", ""
+        kept = "yes" if trial["kept"] else "no"
+        yield name, trial["before"]["photos"], kept, *_cells([trial]), share(peft[name])
+    yield "**Mean**", "", "", *_cells([*sets.values()]), share(np.mean([*peft.values()]))
 
 
 def _speed(result: Json) -> Table:
