@@ -57,7 +57,8 @@ def _finds_a_new_class(table: Examples, inputs: FitInputs, rng: np.random.Genera
     others = np.concat([rows[5:] for rows in classes])[: 9 * len(new)]
     pile = np.concat([others, new[: len(others) // 9]])
     episode = _episode(table, support, support)
-    classifier = fit(learner_of(table.features(episode.support), episode.owners, inputs))
+    learner = learner_of(table.features(episode.support), episode.owners, inputs)
+    classifier = fit(learner, [*map(str, range(len(classes)))])
     rows, _ = picking.clustering_features(table.features(pile), inputs.verifier.similarity)
     picks = picking.for_a_gallery(
         rows, 10, classifier.labels, lambda some: classifier(table.features(pile[some]))
