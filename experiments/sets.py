@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dynfew.backbones.networks.base import Backbone, pooled
+from dynfew.backbones.networks.base import pooled
 from dynfew.backbones.runners.conversion import for_8_bits, to_litert
 from dynfew.backbones.runners.interpreters import Interpreters
 from dynfew.backbones.spec import BackboneSpec
@@ -103,8 +103,8 @@ def _kept(folder: str, name: str, make: Callable[[], Arrays]) -> Arrays:
         return dict(found)
 
 
-def embed(given: str | Backbone, classes: ImageSet) -> Features:
-    spec, run = _runner(given)
+def embed(backbone: str, classes: ImageSet) -> Features:
+    spec, run = _runner(backbone)
     pixels = load_pixels(classes, spec.image_size, spec.resample).rows
     batches = chunks(progress(pixels, "embedding", len(pixels)), 8)
     found = Features.concatenate([run(np.array(batch)) for batch in batches])
@@ -112,9 +112,9 @@ def embed(given: str | Backbone, classes: ImageSet) -> Features:
 
 
 @functools.cache
-def _runner(given: str | Backbone) -> tuple[BackboneSpec, Callable[[np.ndarray], Features]]:
+def _runner(name: str) -> tuple[BackboneSpec, Callable[[np.ndarray], Features]]:
     """In 8 bits wherever a gallery would be, but with patches that are not yet projected."""
-    backbone = load_backbone(given) if isinstance(given, str) else given
+    backbone = load_backbone(name)
     network = for_8_bits(backbone) if backbone.has_fast_path else backbone
     turn = network.get_weights().get("weights/rotation")
 

@@ -34,8 +34,7 @@ def run(values: flags.FlagValues, _: list[str]) -> None:
     if sum(map(bool, (values.model, values.gallery, values.backbone))) != 1:
         raise dynfew.DynfewError("give either --model or --gallery or --backbone")
     if values.format != "saved_model":
-        unused = "model", "backbone", "shots", "unlabelled"
-        options.refuse(values, f"--format={values.format}", *unused)
+        options.refuse(values, f"--format={values.format}", "model", "backbone", "shots")
     settings = {"shots": values.shots, "unlabelled": values.unlabelled}
     if values.gallery:
         gallery = dynfew.Gallery(values.gallery)
