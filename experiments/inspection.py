@@ -176,7 +176,7 @@ def inspection_peers() -> Json:
             Path(folder, "task.json").write_text(json.dumps(task))
             peers = common.run_peer("anomalies", Path(folder, "task.json"))
             gallery = dynfew.Gallery(Path(folder, "gallery"))
-            gallery.enroll([product.files[row] for row in _DRAWS[0]], "good")
+            gallery.enroll([product.files[row] for row in _DRAWS[0]], "good", inspection=True)
             start = time.perf_counter()
             rate = len(gallery.predict(product.files[-12:])) / (time.perf_counter() - start)
         draws = [

@@ -14,7 +14,7 @@ import numpy as np
 
 import dynfew
 from dynfew.backbones.weights.catalogue import RECORDS
-from dynfew.base.arrays import ranks, unit
+from dynfew.base.arrays import unit
 from dynfew.base.runtime import tf
 from dynfew.base.storage import Json
 from dynfew.model.fitting import fit, learner_of
@@ -23,7 +23,7 @@ from dynfew.model.opening import open_model
 from dynfew.settings import DEFAULT_BACKBONE
 from dynfew.sources.folders import ImageSet
 from dynfew.training.evaluation.benchmark import mean_and_interval
-from dynfew.training.examples import Examples, load_features
+from dynfew.training.examples import load_features
 from experiments import common, sets
 from experiments.gpu import gpu
 from experiments.overhead import overhead
@@ -149,13 +149,11 @@ def long_list() -> Json:
     return {"peaks": peaks}
 
 
-def _changes(backbone: str, name: str, model: Model) -> Json:
+def _changes(name: str, model: Model) -> Json:
     """From exact features to fast ones, on the same galleries: [accuracy, members accepted]."""
     classes = {label: paths[:20] for label, paths in [*sets.images(name).items()][:14]}
-    fast, raw = load_features(classes, model.embedder()), sets.raw(backbone, name)
-    rows = np.flatnonzero((raw.owners() < 14) & (ranks(raw.owners()) < 20))
-    features = sets.projected(raw.features(rows), *RECORDS[backbone].projection)
-    exact, found = Examples.stacked(fast.labels, fast.counts.tolist(), *features[:2]), []
+    exact, fast = (load_features(classes, model.embedder(exact=x)) for x in (True, False))
+    found = []
     for episode in sets.episodes(exact, 14, 10, 12, seed=0):
         of_exact, of_fast = (
             fit(learner_of(table.features(episode.support), episode.owners, model.fit_inputs))
@@ -180,7 +178,7 @@ def _changes(backbone: str, name: str, model: Model) -> Json:
 
 def fast_path() -> Json:
     models = {name: open_model(None, name) for name in _VITS}
-    return {"backbones": {b: {n: _changes(b, n, m) for n in sets.HARD} for b, m in models.items()}}
+    return {"backbones": {b: {n: _changes(n, m) for n in sets.HARD} for b, m in models.items()}}
 
 
 if __name__ == "__main__":
