@@ -43,8 +43,9 @@ class ClassLearner(CalibratingLearner):
         if not inputs.is_general:
             described = described._replace(colours=described.colours[:, :0])
         self.examples = described.take(self.originals)
-        self._counters = described.take(slice(len(self.photos), len(owners)))
-        self._pile = described.take(slice(len(owners), None))
+        # By indices, since a slice would keep all of `described` in memory.
+        self._counters = described.take(np.arange(len(self.photos), len(owners)))
+        self._pile = described.take(np.arange(len(owners), len(described.vector)))
         # A photo is learnt from the mean of its versions, so that they outvote no other photo.
         order = np.argsort(self.photos, kind="stable")
         self._means = KernelFeatures(
