@@ -14,6 +14,7 @@ from typing import Any
 from absl import app, flags
 
 from dynfew import Dataset
+from dynfew.base.machine import cores
 from dynfew.base.runtime import describe_devices, has_gpu
 from dynfew.base.storage import Json
 from dynfew.cli import options
@@ -103,8 +104,9 @@ def hardware() -> str:
     cpu = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
     name = re.search(r"model name\s*: (.*)", cpu)
     bfloat16 = ", AVX-512 bfloat16" if "avx512_bf16" in cpu else ""
-    cores = f"{os.cpu_count()} cores of {name[1] if name else platform.processor()}{bfloat16}"
-    return f"one {describe_devices()} and {cores}" if has_gpu() else cores
+    count = "1 core" if cores() == 1 else f"{cores()} cores"
+    used = f"{count} of {name[1] if name else platform.processor()}{bfloat16}"
+    return f"one {describe_devices()} and {used}" if has_gpu() else used
 
 
 def main(experiments: dict[str, Callable[[], Json]]) -> None:
