@@ -11,6 +11,7 @@ import numpy as np
 from dynfew.backbones.networks.base import pooled
 from dynfew.backbones.runners.conversion import for_8_bits, to_litert
 from dynfew.backbones.runners.interpreters import Interpreters
+from dynfew.backbones.runners.lite import suits_8_bits
 from dynfew.backbones.spec import BackboneSpec
 from dynfew.backbones.weights.registry import load_backbone
 from dynfew.base.arrays import ranks
@@ -115,7 +116,8 @@ def embed(backbone: str, classes: ImageSet) -> Features:
 def _runner(name: str) -> tuple[BackboneSpec, Callable[[np.ndarray], Features]]:
     """In 8 bits wherever a gallery would be, but with patches that are not yet projected."""
     backbone = load_backbone(name)
-    network = for_8_bits(backbone) if backbone.has_fast_path else backbone
+    size, in_8_bits = backbone.spec.image_size, suits_8_bits(backbone.spec)
+    network = for_8_bits(backbone) if in_8_bits else backbone
     turn = network.get_weights().get("weights/rotation")
 
     def features(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -125,7 +127,6 @@ def _runner(name: str) -> tuple[BackboneSpec, Callable[[np.ndarray], Features]]:
             patches = tf.matmul(patches, turn.T)
         return {"vector": tf.reduce_mean(last, [1, 2]), "patches": patches}
 
-    size, in_8_bits = backbone.spec.image_size, backbone.has_fast_path
     return backbone.spec, Interpreters(to_litert(features, network.variables, size, in_8_bits))
 
 
