@@ -3,11 +3,12 @@
 usage: python -m experiments.inspection [inspection] [inspection_peers] [logo_heat]
 """
 
+import functools
+import itertools
 import json
 import tempfile
 import time
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -35,22 +36,43 @@ _DRAWS = [np.random.default_rng(seed).permutation(16)[:8] for seed in range(100,
 _MOVED = 14
 
 
-class _Product(NamedTuple):
-    """The parts are those of `enrol`, `good` and `bad`, in that order."""
+class _Product:
+    """Its parts are those of `enrol`, `good` and `bad`, in that order. They are embedded on use."""
 
-    files: list[Path]
-    masks: list[Path]  # of the defects
-    parts: Features
-    copies: Features  # of the first 16
-    shifted: Features
-    turned: Features
-
-    @property
-    def bad(self) -> np.ndarray:
-        return np.arange(len(self.files))[-len(self.masks) :]
+    def __init__(self, name: str, model: Model) -> None:
+        root, self._model = common.data_root() / "inspection" / name, model
+        enrol, good, bad = (sorted((root / part).iterdir()) for part in ("enrol", "good", "bad"))
+        self._enrol, self._good, self.files = enrol, good, [*enrol, *good, *bad]
+        self.masks = [next(root.glob(f"masks/{file.stem}.*")) for file in bad]
+        self.bad = np.arange(len(self.files))[-len(bad) :]
 
     def fresh(self, draw: np.ndarray) -> np.ndarray:
         return np.delete(np.arange(self.bad[0]), draw)
+
+    @functools.cached_property
+    def parts(self) -> Features:
+        return self._embedded([*self.files])
+
+    @functools.cached_property
+    def copies(self) -> Features:
+        """Of the parts in `enrol`."""
+        count, images = COPIES[MOVED], enumerate(map(_opened, self._enrol))
+        return self._embedded(
+            [moved(x, count * n + k, False) for n, x in images for k in range(count)]
+        )
+
+    def displaced(self, shift: float, angle: float) -> Features:
+        """Fresh good parts, to one side and the other in turn."""
+        images = zip(map(_opened, self._good[:_MOVED]), itertools.cycle((1, -1)))
+        return self._embedded([_displaced(x, shift * side, angle * side) for x, side in images])
+
+    def _embedded(self, images: list[reading.ImageLike]) -> Features:
+        items = self._model.embedder(tiles=True)(images, cached=True)
+        return Features.stack([item.features for item in items if item.features])
+
+
+def _opened(file: Path) -> Image.Image:
+    return Image.open(file).convert("RGB")
 
 
 def _displaced(image: Image.Image, shift: float, angle: float) -> np.ndarray:
@@ -59,27 +81,6 @@ def _displaced(image: Image.Image, shift: float, angle: float) -> np.ndarray:
     wide = Image.fromarray(np.pad(np.asarray(image), [(pad, pad)] * 2 + [(0, 0)], "edge"))
     wide = wide.rotate(angle, Image.Resampling.BICUBIC, translate=(round(shift * image.width), 0))
     return np.asarray(wide)[pad:-pad, pad:-pad]
-
-
-def _product(name: str, model: Model) -> _Product:
-    def embedded(images: list[reading.ImageLike]) -> Features:
-        items = model.embedder(tiles=True)(images, cached=True)
-        return Features.stack([item.features for item in items if item.features])
-
-    root = common.data_root() / "inspection" / name
-    enrol, good, bad = (sorted((root / part).iterdir()) for part in ("enrol", "good", "bad"))
-    first, fresh = ([Image.open(f).convert("RGB") for f in x] for x in (enrol, good[:_MOVED]))
-    count = COPIES[MOVED]
-    return _Product(
-        [*enrol, *good, *bad],
-        [next(root.glob(f"masks/{file.stem}.*")) for file in bad],
-        embedded([*enrol, *good, *bad]),
-        embedded(
-            [moved(x, count * n + k, False) for n, x in enumerate(first) for k in range(count)]
-        ),
-        embedded([_displaced(x, 0.04 * (-1) ** n, 0) for n, x in enumerate(fresh)]),
-        embedded([_displaced(x, 0, 5 * (-1) ** n) for n, x in enumerate(fresh)]),
-    )
 
 
 def _fitted(
@@ -149,13 +150,17 @@ def _mean(draws: list[Json]) -> Json:
 
 def inspection() -> Json:
     model = open_model(None, None)
-    products = {name: _product(name, model) for name in _PRODUCTS}
+    products = {name: _Product(name, model) for name in _PRODUCTS}
+    displaced = {
+        name: {"shifted": each.displaced(0.04, 0), "turned": each.displaced(0, 5)}
+        for name, each in products.items()
+    }
     found: dict[str, list[Json]] = {name: [] for name in products}
     for draw in _DRAWS:
         together = _fitted([*products.values()], draw, model)
         for name, product in products.items():
             alone = _fitted([product], draw, model)
-            passed = {x: alone(getattr(product, x)).known.mean() for x in ("shifted", "turned")}
+            passed = {how: alone(x).known.mean() for how, x in displaced[name].items()}
             found[name].append(
                 {
                     "dynfew": _figures(alone, product, draw, product.bad) | passed,
@@ -170,7 +175,7 @@ def inspection_peers() -> Json:
     """The same draws. dynfew is timed from files to answers, on the first of them."""
     model, found = open_model(None, None), {}
     for name in _PRODUCTS:
-        product = _product(name, model)
+        product = _Product(name, model)
         with tempfile.TemporaryDirectory() as folder:
             task = {"files": [*map(str, product.files)], "draws": [x.tolist() for x in _DRAWS]}
             Path(folder, "task.json").write_text(json.dumps(task))
