@@ -129,21 +129,18 @@ def _with_defects(product: _Product, draw: np.ndarray, model: Model, alone: Insp
     inspection, bad = _fitted([product], draw, model, defects), np.setdiff1d(product.bad, known)
     answers, is_own = inspection(product.parts.take(bad)), np.isin(bad, own)
     is_named = answers.probabilities.argmax(1) == 1
+    refused = {"own": is_own & ~answers.known, "others": ~is_own & ~answers.known}
     return {
         "Alone, on the same defects": _figures(alone, product, draw, bad),
         "With 3 defects": _figures(inspection, product, draw, bad),
-        "named": {
-            name: is_named[part].mean() if (part := kind & ~answers.known).any() else np.nan
-            for name, kind in (("own", is_own), ("others", ~is_own))
-        },
+        "refused": {kind: part.sum() for kind, part in refused.items()},
+        "named": {kind: is_named[part].sum() for kind, part in refused.items()},
     }
 
 
 def _mean(draws: list[Json]) -> Json:
     return {
-        name: {
-            key: np.nan_to_num(np.nanmean([x[name][key] for x in draws]), nan=-1) for key in keys
-        }
+        name: {key: np.mean([x[name][key] for x in draws]) for key in keys}
         for name, keys in draws[0].items()
     }
 

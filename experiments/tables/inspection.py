@@ -29,6 +29,13 @@ def _variants(result: Json) -> Table:
         yield name, *(share(np.mean([x[name][key] for x in products])) for key in _COLUMNS.values())
 
 
+def _named(result: Json) -> Table:
+    yield "Refused defects that get its name (%)", *result["products"]
+    for title, kind in (("Of the enrolled kind", "own"), ("Of other kinds", "others")):
+        counts = [(x["named"][kind], x["refused"][kind]) for x in result["products"].values()]
+        yield title, *(share(named / refused) if refused else "" for named, refused in counts)
+
+
 def _peers(result: Json) -> Table:
     products, ours = result["products"], recorded("inspection")["products"]
     yield "AUROC (%)", *products, "Mean", "Defects passed, at 95% of good parts", "Photos a second"
@@ -46,6 +53,7 @@ def _logo_heat(result: Json) -> Table:
 TABLES: dict[str, Maker] = {
     "inspection": _inspection,
     "inspection:variants": _variants,
+    "inspection:named": _named,
     "inspection_peers": _peers,
     "logo_heat": _logo_heat,
 }
