@@ -279,6 +279,31 @@ def test_galleries_of_different_kinds_do_not_merge(line, gallery, tmp_path):
                 into.enroll(source)
 
 
+def test_a_merge_speaks_only_for_its_own_products(line, tmp_path):
+    (tmp_path / "nut").mkdir()
+    part(1, 0).save(tmp_path / "nut/0.png")
+    with pytest.raises(DynfewError, match="'nut' is new"):
+        Gallery(tmp_path / "new").enroll([line.path, tmp_path / "nut"])
+
+
+@pytest.mark.parametrize("inspection", [True, False])
+def test_a_flags_kind_stays_while_there_is_no_class(line, gallery, tmp_path, model, inspection):
+    new = Gallery(tmp_path / "new")
+    new.enroll(strangers=parts(1, [0]), inspection=inspection, model=model, fit=False)
+    with pytest.raises(DynfewError, match="does not merge"):
+        new.enroll((gallery if inspection else line).path)
+
+
+def test_classes_that_come_back_do_not_overrule_a_later_flag(tmp_path, model):
+    (gallery := Gallery(tmp_path / "g")).enroll(parts(0, [0]), "bolt", model=model, fit=False)
+    gallery.enroll(parts(1, [0]), "nut", fit=False)
+    gallery.undo()
+    gallery.enroll(inspection=True, force=True, fit=False)
+    gallery.remove("bolt")
+    with pytest.raises(DynfewError, match="from a classifier"):
+        gallery.redo(force=True)
+
+
 def test_no_way_round_makes_faulty_parts_good(line):
     with pytest.raises(DynfewError, match="--defects"):
         line.relabel("good", "defective")

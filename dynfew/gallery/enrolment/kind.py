@@ -22,8 +22,9 @@ class Standing(NamedTuple):
 
     @classmethod
     def of(cls, store: Store) -> "Standing":
-        classes, has_lost = store.counts(), store.value("SELECT 1 FROM changes WHERE removed")
-        return cls(store.get("kind"), classes, store.defects(), not (classes or has_lost))
+        kind, has_lost = store.get("kind"), store.value("SELECT 1 FROM changes WHERE removed")
+        is_empty = store.roles().keys() <= {UNLABELLED} and not has_lost
+        return cls(kind, store.counts(), store.defects(), is_empty and kind == CLASSIFIER)
 
 
 def kind_after(
@@ -63,13 +64,14 @@ def kind_after(
             f"nothing was changed: this gallery classifies, and {_listed(now.classes)} would "
             "become products, whose like passes as good. If they are all good parts, give --force"
         )
-    if new and not (inspection or merged or is_only_good):
+    new = [label for label in new if not roles[label]]  # Another gallery says what its own are.
+    if new and not (inspection or is_only_good):
         raise DynfewError(
             f"nothing was changed: this gallery is an inspection, and {_listed(new)} is new. Give "
             "`dynfew enroll` --inspection for another product, --defects for a kind of defect, or "
             "--noinspection to classify from now on"
         )
-    if GOOD in map(str.lower, new) and len(new) > 1 and not (merged or force):
+    if GOOD in map(str.lower, new) and len(new) > 1 and not force:
         raise DynfewError(
             f"nothing was changed: {_listed(new)} would all be products, whose like passes as "
             "good. Give the faulty parts as --defects or, if there are none, --force"
@@ -78,9 +80,9 @@ def kind_after(
 
 
 def kind_on_return(store: Store, roles: Roles) -> str:
-    """For photos that come back with the roles that they had. They bring their kind along."""
-    now, kinds = Standing.of(store), {KIND_OF_ROLE[x] for x in roles.values() if x in KIND_OF_ROLE}
-    return kind_after(now._replace(is_new=not now.classes), roles, merged=kinds)
+    """For photos that come back with the roles that they had. A new gallery takes their kind."""
+    kinds = {KIND_OF_ROLE[role] for role in roles.values() if role in KIND_OF_ROLE}
+    return kind_after(Standing.of(store), roles, merged=kinds)
 
 
 def _require_one_role_each(now: Standing, new: list[str], defects: list[str]) -> None:
