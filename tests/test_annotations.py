@@ -3,6 +3,8 @@
 import csv
 import itertools
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -10,6 +12,7 @@ from PIL import Image
 from dynfew import DynfewError, Gallery
 from dynfew.images import reading
 from dynfew.sources.folders import read_classes
+from dynfew.sources.inputs import labelled
 from tests.helpers import picture
 
 LABELS = ["007", "no"]
@@ -159,6 +162,9 @@ def test_voc_takes_its_splits_from_its_lists(tmp_path):
         ("labels.csv", "s.0.png,cat\ns.1.png,dog", "does not read.*labels.csv"),
         ("index.csv", "file,photographer\ns.0.png,A", "does not read.*index.csv"),
         ("labels.xlsx", "PK", "does not read.*labels.xlsx"),
+        ("output.manifest", {"source-ref": "s.0.png", "job": 0}, "does not read.*output.manifest"),
+        ("labels.csv.gz", "", "does not read.*labels.csv.gz"),
+        ("images/s.0.cls", "0", "does not read.*s.0.cls"),
         ("a.xml", "<annotation><object>", "a.xml is not valid XML"),
         ("a.json", '{"categories": [', "a.json is not valid JSON"),
     ],
@@ -218,7 +224,10 @@ def test_of_yolos_rival_names_the_given_file_counts(tmp_path, rival):
         read_classes(tmp_path)
 
 
-@pytest.mark.parametrize("names", ["names: cat, dog", "names:\n  0:cat\n  1:dog"])
+@pytest.mark.parametrize(
+    "names",
+    ["names: cat, dog", "names:\n  0:cat\n  1:dog", "names: [[cat], [dog]]", "names: {cat: 0}"],
+)
 def test_yolos_names_as_one_text_stop(tmp_path, names):
     yolo(tmp_path)
     write(tmp_path / "data.yaml", names)
@@ -244,7 +253,8 @@ def test_a_lone_split_beside_other_folders_is_asked_about(tmp_path, doubtful):
 
 
 @pytest.mark.parametrize(
-    ("make", "part"), [(yolo, "images"), (yolo, "images/train"), (voc, "JPEGImages")]
+    ("make", "part"),
+    [(yolo, "images"), (yolo, "images/train"), (voc, "JPEGImages"), (coco, "train2017")],
 )
 def test_an_exports_image_folder_is_no_class(tmp_path, make, part):
     make(tmp_path)
@@ -280,6 +290,7 @@ def test_cvats_turned_boxes_count_by_their_bounds(tmp_path):
     [
         ("images", {"id": 1}, "the same id"),
         ("annotations", {"id": 5, "image_id": 7}, "annotation 5 of"),
+        ("categories", {"id": 2}, "needs a listed image and category"),
         ("annotations", {"id": 5, "bbox": [], "segmentation": {"counts": "a"}}, "annotation 5 of"),
     ],
 )
@@ -312,7 +323,8 @@ def test_label_studios_other_fields_never_stand_in_for_a_missing_label(tmp_path)
         tmp_path / "p.json",
         [{"image": image, "annotation_id": 1, "animal": "cat"}, {"image": other, "choice": "bus"}],
     )
-    assert [*read_classes(tmp_path)] == ["bus", "cat"]
+    with pytest.raises(DynfewError, match="animal or choice: give --label_column"):
+        read_classes(tmp_path)
     results = (
         size | {"from_name": "tag", "value": region},
         {"from_name": "quality", "value": {"choices": ["blurry"]}},
@@ -539,6 +551,132 @@ def test_a_label_file_above_the_limit_is_refused_unread(tmp_path, name):
     for source in (tmp_path, tmp_path / name):
         with pytest.raises(DynfewError, match="limit of 500 MB"):
             read_classes(source)
+
+
+def test_namesakes_in_other_folders_have_their_own_lines_in_the_lists(tmp_path):
+    darknet(tmp_path)
+    shutil.copytree(tmp_path / "obj_train_data", tmp_path / "later")
+    for split, folder in (("train", "obj_train_data"), ("val", "later"), ("test", "later")):
+        write(tmp_path / f"{split}.txt", f"data/{folder}/s.0.png\ndata/{folder}/s.1.png")
+    for split, folder in (("train", "obj_train_data"), ("val", "later"), ("test", "later")):
+        [region] = read_classes(tmp_path, {"split": split})["no"]
+        assert region.file.parent.name == folder
+
+
+def test_validation_photos_never_stand_in_for_yolos_unlabelled_train(tmp_path):
+    for split in ("train", "val"):
+        yolo(tmp_path, split)
+    shutil.rmtree(tmp_path / "labels/train")
+    write(tmp_path / "data.yaml", "path: ~\ntrain: images/train\nval: images/val\nnames: [007, no]")
+    with pytest.raises(DynfewError, match="no photo of `train`"):
+        read_classes(tmp_path)
+    assert [*read_classes(tmp_path, {"split": "val"})] == LABELS
+
+
+@pytest.mark.parametrize(
+    ("make", "name", "old", "new"),
+    [
+        (coco, "annotations/instances_train2017.json", "[40, 8, 40, 32]", "[4, 8, 40, 32]"),
+        (label_studio, "project-3.json", '"x": 50', '"x": 5'),
+    ],
+)
+def test_two_versions_of_an_export_do_not_add_up(tmp_path, make, name, old, new):
+    make(tmp_path)
+    expected, text = read_classes(tmp_path), (file := tmp_path / name).read_text()
+    write(copy := file.with_name(f"old{file.name}"), text)
+    assert read_classes(tmp_path) == expected
+    write(copy, text.replace(old, new))
+    with pytest.raises(DynfewError, match="differently"):
+        read_classes(tmp_path)
+    assert read_classes(file) == expected
+
+
+def test_an_export_does_not_hide_the_other_labels_in_its_folder(tmp_path):
+    voc(tmp_path)
+    write(table := tmp_path / "labels.csv", "path,label\ns.0.png,cat\ns.1.png,dog")
+    with pytest.raises(DynfewError, match=r"labels\.csv has other classes"):
+        read_classes(tmp_path)
+    table.unlink()
+    write(tmp_path / "JPEGImages/s.1.json", {"shapes": []})
+    assert [*read_classes(tmp_path)] == LABELS
+    (tmp_path / "Annotations/s.1.xml").unlink()
+    with pytest.raises(DynfewError, match=r"another kind \(s\.1\.json"):
+        read_classes(tmp_path)
+
+
+def test_a_class_folder_without_annotations_is_not_dropped(tmp_path):
+    voc(tmp_path / "voc")
+    for kind, label in enumerate(LABELS):
+        (folder := tmp_path / "set" / label).mkdir(parents=True)
+        for file in tmp_path.glob(f"voc/*/s.{kind}.*"):
+            file.rename(folder / file.name)
+    assert [*read_classes(tmp_path / "set")] == LABELS
+    scenes(tmp_path / "set/third")
+    with pytest.raises(DynfewError, match="third has no annotation"):
+        read_classes(tmp_path / "set")
+
+
+@pytest.mark.parametrize("stem", ["license_plate", "credit_card", "test"])
+def test_labels_are_read_under_the_name_of_paperwork_or_a_list(tmp_path, stem):
+    darknet(tmp_path / "yolo")
+    for file in [*tmp_path.glob("yolo/*/s.1.*")]:
+        file.rename(file.with_stem(stem))
+    scenes(tmp_path / "table/images")
+    write(tmp_path / f"table/{stem}.csv", "path,label\ns.0.png,007\ns.1.png,no")
+    assert [[*read_classes(tmp_path / x)] for x in ("yolo", "table")] == [LABELS] * 2
+
+
+def test_label_studios_taxonomies_and_choices_for_a_region_are_fields(tmp_path):
+    (image, size, region), _ = studio_tasks(tmp_path)
+    shape = {key: value for key, value in region.items() if key != "rectanglelabels"}
+
+    def read(values, number, **layout):
+        results = [
+            {"id": number or name, "from_name": name, "value": x, **size}
+            for name, x in values.items()
+        ]
+        write(
+            tmp_path / "p.json", [{"data": {"image": image}, "annotations": [{"result": results}]}]
+        )
+        [(label, [file])] = read_classes(tmp_path, layout).items()
+        return label, getattr(file, "box", None)
+
+    kind = {"kind": shape | {"choices": ["wren"]}}
+    shares = 0.5, 0.125, 1, 0.625
+    assert read({"box": shape} | kind, 1) == ("wren", shares)
+    assert read({"box": region} | kind, 1) == ("007", shares)
+    assert read({"box": region} | kind, 1, label_column="kind") == ("wren", shares)
+    whole = {"species": {"taxonomy": [["bird", "wren"]]}, "quality": {"choices": ["sharp"]}}
+    assert read(whole, None, label_column="species") == ("bird/wren", None)
+    with pytest.raises(DynfewError, match="quality or species"):
+        read(whole, None)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("train.csv", "path,label\ntrain/a/s.0.png,a"),
+        ("labels.csv", "path,label,split\ntrain/a/s.0.png,a,train"),
+        ("README.txt", "Class folders."),
+    ],
+)
+def test_the_only_split_does_not_stand_in_for_the_one_that_is_asked_for(tmp_path, name, text):
+    scenes(tmp_path / "train/a")
+    write(tmp_path / name, text)
+    assert [*read_classes(tmp_path, {"split": "train"})] == ["a"]
+    with pytest.raises(DynfewError, match="test split"):
+        read_classes(tmp_path, {"split": "test"})
+
+
+@pytest.mark.parametrize("part", ["data.yaml", "images"])
+def test_one_label_takes_the_training_split_and_says_so(tmp_path, caplog, part):
+    for split in ("train", "val"):
+        yolo(tmp_path, split)
+    caplog.set_level("INFO", "dynfew")
+    [source] = labelled(tmp_path / part, "bolt", {}, (), False)
+    assert [Path(image.path).parent.name for image in source.images] == ["train"] * 2
+    assert "split train; 2 photo(s)" in caplog.text
+    assert len(labelled(tmp_path / part, "bolt", {"split": "all"}, (), False)[0].images) == 4
 
 
 def test_a_gallery_mirrors_an_export_and_answers_its_regions(tmp_path, model):

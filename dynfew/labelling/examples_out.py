@@ -15,9 +15,8 @@ from dynfew.gallery.store.records import STRANGERS, UNLABELLED, StoredExample
 from dynfew.gallery.store.tables import Store, transaction
 from dynfew.images import decoding, reading
 from dynfew.labelling.copying import Copier
-from dynfew.sources.folders import DEFECTS_FOLDER, UNKNOWN_FOLDER
 from dynfew.sources.label_files.exported import COLUMNS, Row, exported_rows, is_exported
-from dynfew.sources.labels import folder_names
+from dynfew.sources.labels import DEFECTS_FOLDER, UNKNOWN_FOLDER, folder_names
 
 _WRITTEN = [*COLUMNS, "check"]
 

@@ -16,8 +16,7 @@ from dynfew.gallery.answers import Prediction
 from dynfew.images import reading
 from dynfew.images.reading import File, ImageLike, Region
 from dynfew.labelling.copying import Copier
-from dynfew.sources.folders import DEFECTS_FOLDER, UNKNOWN_FOLDER, UNSURE_FOLDER
-from dynfew.sources.labels import folder_names
+from dynfew.sources.labels import DEFECTS_FOLDER, UNKNOWN_FOLDER, UNSURE_FOLDER, folder_names
 from dynfew.sources.walking import files_in
 
 

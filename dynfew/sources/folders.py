@@ -2,36 +2,44 @@
 
 import contextlib
 import os
-import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from dynfew.errors import DynfewError, log, some
-from dynfew.images.reading import SUFFIXES, File, Region
+from dynfew.images.reading import File
+from dynfew.sources import rivals
 from dynfew.sources.found import FOLDERS, Found
-from dynfew.sources.label_files.annotations import split_in
 from dynfew.sources.label_files.columns import NoLabelFileError, is_manifest, read_manifest
-from dynfew.sources.label_files.exported import is_exported
 from dynfew.sources.label_files.peeking import may_hold_labels
-from dynfew.sources.label_files.tools import NAMES, read_export
-from dynfew.sources.labels import as_label, as_text, folder_names, labels_of_folders, spellings
-from dynfew.sources.layout import COLUMN_FLAGS, Layout, checked, chosen_split, split_of
+from dynfew.sources.label_files.tools import read_export
+from dynfew.sources.labels import (
+    NO_CLASS,
+    as_label,
+    as_text,
+    folder_names,
+    labels_of_folders,
+    spellings,
+)
+from dynfew.sources.layout import (
+    COLUMN_FLAGS,
+    TABLE_FLAGS,
+    Layout,
+    checked,
+    chosen_split,
+    split_of,
+    warn_of_unused,
+)
 from dynfew.sources.masks import is_mask_folder
-from dynfew.sources.walking import files_in, holds_images, images_in, is_hidden
+from dynfew.sources.walking import holds_images, images_in, is_hidden
 
 ImageSet = dict[str, list[File]]
 
-# Where labelling tools and `dynfew sort` put what has no label.
-UNSURE_FOLDER, UNKNOWN_FOLDER, DEFECTS_FOLDER = "_unsure", "_unknown", "_defects"
-_NO_CLASS = {UNSURE_FOLDER, UNKNOWN_FOLDER, DEFECTS_FOLDER, "no_label"}
-_NO_CLASS |= {f"{start}unlabel{end}" for start in ("", "_") for end in ("ed", "led")}
-_IMAGE_FOLDERS = "images", "jpegimages", "data"  # of exports
 _ADVICE = {
     **dict.fromkeys(
         (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"), "is an archive: unpack it first"
     ),
     **dict.fromkeys((".xlsx", ".xls", ".ods"), "is not read: save it as CSV"),
-    ".json": "is not read: only COCO's and Label Studio's JSON is, unless --noannotations is given",
+    ".json": "is not read: it is not COCO's or Label Studio's JSON, or --noannotations is given",
 }
 
 
@@ -79,7 +87,9 @@ class Reader:
         if not path.exists():
             raise DynfewError(f"{path} does not exist")
         if found := read_export(path, self._layout, self._usual_split):
-            _require_meant(path, found.pairs, self._known)
+            if path.is_dir():
+                rivals.require_meant(path, found, self._known)
+                rivals.require_no_rival_table(path, found, self._table)
         elif is_manifest(path):
             found = self._table(path, is_given=True)
         elif path.is_dir():
@@ -92,7 +102,7 @@ class Reader:
         return found
 
     def _root(self, root: Path) -> Found:
-        files, names = images_in(root, not self._annotations), _NO_CLASS - self._known
+        files, names = images_in(root, not self._annotations), NO_CLASS - self._known
         top = Path(os.path.abspath(root)).name
         unlabelled = {
             f: x for f in files if (x := names & {*map(str.lower, [top, *_folders(f, root)])})
@@ -107,35 +117,11 @@ class Reader:
         meant = labels_of_folders({label for _, label in found.pairs}) | self._labels
         found = found._replace(pairs=[(file, meant[folder]) for file, folder in found.pairs])
         if self._annotations:
-            self._require_no_other_labels(root, found)
-        for flag in (*COLUMN_FLAGS, "image_root"):
-            if self._layout.get(flag):
-                log.warning(f"--{flag} does nothing for {root}, whose labels are its folders")
+            rivals.require_no_other_labels(root, found, self._known, self._table)
+        warn_of_unused(self._layout, TABLE_FLAGS, f"{root}, whose labels are its folders")
         return found
 
-    def _require_no_other_labels(self, root: Path, found: Found) -> None:
-        """A table may lie among class folders if it says the same, or is a gallery's own."""
-        files, labels = may_hold_labels(files_in(root)), {label for _, label in found.pairs}
-        if len(labels) == 1 and labels - self._known:
-            files += _around_an_image_folder(root)
-        own = {os.path.abspath(file): label for file, label in found.pairs}
-
-        def agrees(file: Path) -> bool:
-            with contextlib.suppress(DynfewError):
-                return is_exported(file) or all(
-                    own.get(os.path.abspath(x), label) == label and not isinstance(x, Region)
-                    for x, label in self._table(file, is_given=False).pairs
-                )
-            return False
-
-        if files := [file for file in files if not (is_manifest(file) and agrees(file))]:
-            raise DynfewError(
-                f"dynfew does not read {some([*map(str, files)], 3)} with the folders of {root}. "
-                f"Give the whole of an export ({NAMES}), a table with the header `path,label`, "
-                "or --noannotations to take the labels from the folders"
-            )
-
-    def _table(self, path: Path, is_given: bool) -> Found:
+    def _table(self, path: Path, is_given: bool = False) -> Found:
         known = {*self._labels.values()}
         return read_manifest(
             path, self._layout, labelled=True, known=known, strict=self._strict, is_given=is_given
@@ -158,10 +144,13 @@ class Reader:
             inner_loose, inner = _by_child(root / name, inside)
             is_wrapper = len(inner_loose) <= (len(inner) > 1) or not inner
             if is_wrapper and as_label(name) not in self._known | self._groups:
+                if splits:  # It stops if another split is asked for.
+                    self._chosen(root, splits)
                 return self._folder(root / name, inside)._replace(alone=False)
         if inner_splits := self._splits_inside(root, children):
             return inner_splits
-        if (split := self._layout.get("split")) not in (None, "all") and not split_of(root.name):
+        split = self._layout.get("split") or "all"
+        if split != "all" and split_of(split) != split_of(root.name):
             log.warning(f"{root} has no {split} split, so all of it is read")
         return Found(
             [
@@ -241,67 +230,38 @@ class Reader:
         for path in may_hold_labels(x for x in entries if is_manifest(x) and not is_hidden(x)):
             is_spared = not self._annotations or path.suffix.lower() == ".txt"
             with contextlib.suppress(DynfewError if is_spared else NoLabelFileError):
-                tables[str(path)] = self._table(path, is_given=False)
+                tables[str(path)] = self._table(path)
         if not tables:
             return None
         splits = {name: split for name in tables if (split := split_of(Path(name).stem))}
         if len(tables) > max(len(splits), 1):
             raise DynfewError(f"{root} has several label files ({some([*tables])}): give one")
-        names, split = self._chosen(root, splits) if len(tables) > 1 else ([*tables], None)
+        by_name = len(tables) > 1 or any(not tables[name].split for name in splits)
+        names, split = self._chosen(root, splits) if by_name else ([*tables], None)
         found = _joined([tables[name] for name in names], split)
         unlisted = {*map(os.path.abspath, files)} - {os.path.abspath(x) for x, _ in found.pairs}
         notes = [f"left out {len(unlisted)} image(s) that it does not label"] if unlisted else []
         return found._replace(notes=[*found.notes, *notes])
 
 
-def photos_of_split(root: Path, layout: Layout) -> list[Path]:
-    """A folder's images: all, or those of the split that was asked for."""
-    files = images_in(root, layout.get("annotations") is False)
-    if (split := layout.get("split")) in (None, "all"):
-        return files
-    wanted = split_of(str(split))
-    if not (files := [file for file in files if wanted in map(split_of, _folders(file, root))]):
-        raise DynfewError(f"{root} has no {split} split")
-    return files
+def photos_of_split(root: Path, layout: Layout, usual: str | None) -> Found:
+    """A folder's images, without labels: of the split that is asked for or `usual`, or else all."""
+    files, split = images_in(root, layout.get("annotations") is False), layout.get("split")
+    warn_of_unused(layout, TABLE_FLAGS, f"the folder {root}")
+    if usual and not split:
+        splits = {*filter(None, map(split_of, {x for f in files for x in _folders(f, root)}))}
+        split = chosen_split(splits, None, usual, root) if len(splits) > 1 else None
+    if split and split != "all":
+        wanted = split_of(split)
+        if not (files := [x for x in files if wanted in map(split_of, _folders(x, root))]):
+            raise DynfewError(f"{root} has no {split} split")
+    return Found([(file, "") for file in files], "photos", split=split)
 
 
 def _joined(parts: list[Found], split: str | None) -> Found:
     first = parts[0] if len(parts) == 1 else parts[0]._replace(label_file=None)
     pairs = [pair for each in parts for pair in each.pairs]
     return first._replace(pairs=pairs, split=split or first.split)
-
-
-def _around_an_image_folder(folder: Path) -> list[Path]:
-    """The label files of the export whose photos a folder holds. It must not become a class."""
-    folder = Path(os.path.abspath(folder))
-    if split_in([folder.name]) or folder.name == "default":  # CVAT's name for the only subset.
-        folder = folder.parent
-    if folder.name.lower() not in _IMAGE_FOLDERS:
-        return []
-    beside = [x for x in folder.parent.glob("*/") if re.match("(?i)label|annot|imagesets", x.name)]
-    return may_hold_labels([*folder.parent.glob("*.*"), *(f for x in beside for f in files_in(x))])
-
-
-def _require_meant(path: Path, pairs: list[tuple[File, str]], known: Collection[str]) -> None:
-    """Stray annotation files must not take the place of class folders or of a table."""
-    if not path.is_dir():
-        return
-    advice = "give the annotation file or its folder, or --noannotations to pass over it"
-    photos = [file for file in files_in(path) if file.suffix.lower() in SUFFIXES]
-    names, annotated = {file.parent.name for file in photos}, {Path(file) for file, _ in pairs}
-    are_plain = any(split_in([x]) or x.lower() in _IMAGE_FOLDERS for x in names)
-    has_labels = (len(names) > 1 and not are_plain) or any(path.glob("*.[ct]sv"))
-    if has_labels and 2 * len(annotated) < len(photos):
-        raise DynfewError(
-            f"only {len(annotated)} of the {len(photos)} images in {path} are annotated: {advice}"
-        )
-    classes = {*known, *(label for _, label in pairs)}
-    in_classes = [(x, label) for file, label in pairs if (x := Path(file).parent.name) in classes]
-    # `sort` takes annotation files along, and what they say is older than its folders.
-    if (path / UNSURE_FOLDER).is_dir() or (path / UNKNOWN_FOLDER).is_dir():
-        in_classes = [(Path(file).parent.name, label) for file, label in pairs]
-    if 2 * sum(folder != label for folder, label in in_classes) > len(pairs):
-        raise DynfewError(f"the class folders of {path} disagree with its annotations: {advice}")
 
 
 def _folders(file: Path, root: Path) -> tuple[str, ...]:
@@ -323,7 +283,7 @@ def _name_empty(folder: Path, children: Collection[str]) -> None:
         for each in entries
         if (each.is_dir() or not each.exists())
         and not is_hidden(each)
-        and each.name.lower() not in _NO_CLASS
+        and each.name.lower() not in NO_CLASS
         and not is_mask_folder(each)
     ]
     if empty:

@@ -14,6 +14,7 @@ from dynfew.features import Features
 from dynfew.images.reading import Box, ImageLike, Region
 from dynfew.sources import tensors
 from dynfew.sources.folders import Reader, photos_of_split, require_readable_kind
+from dynfew.sources.found import Found
 from dynfew.sources.label_files.columns import is_manifest, read_manifest
 from dynfew.sources.label_files.peeking import RECORDS
 from dynfew.sources.label_files.tools import read_export
@@ -76,18 +77,23 @@ def unlabelled(images: Images, layout: Layout) -> list[ImageLike]:
     """Each single image, with folders and label files opened."""
     found: list[ImageLike] = []
     for source in one_by_one(images):
-        if not isinstance(source, str | os.PathLike) or isinstance(source, Region):
-            found.append(source)
-        elif _is_listing(path := Path(source)) and (export := read_export(path, layout, "test")):
-            found += [file for file, _ in export.pairs]
-        elif is_manifest(path):
-            found += [file for file, _ in read_manifest(path, layout, labelled=False).pairs]
-        elif path.is_dir():
-            found += photos_of_split(path, layout)
-        else:
-            require_readable_kind(path)
-            found.append(source)
+        opened = _opened(source, layout)
+        found += [file for file, _ in opened.pairs] if opened else [source]
     return found
+
+
+def _opened(source: ImageLike, layout: Layout, usual_split: str | None = None) -> Found | None:
+    """A folder's or a label file's images, whatever their labels. None for a single image."""
+    if not isinstance(source, str | os.PathLike) or isinstance(source, Region):
+        return None
+    if (path := Path(source)).is_dir():
+        return photos_of_split(path, layout, usual_split)
+    if _is_listing(path) and (export := read_export(path, layout, usual_split or "test")):
+        return export
+    if is_manifest(path):
+        return read_manifest(path, layout, labelled=False)
+    require_readable_kind(path)
+    return None
 
 
 def labelled(
@@ -99,8 +105,10 @@ def labelled(
         path = Path(os.path.abspath(given)) if isinstance(given, str | os.PathLike) else None
         pairs: Sequence[tuple[ImageLike, str]]
         if label is not None:
-            pairs, alone = [(image, label) for image in unlabelled([given], layout)], True
-            is_list = path is not None and _is_listing(path)
+            pairs, alone, is_list = [(given, label)], True, path is not None and _is_listing(path)
+            if path and (opened := _opened(given, layout, "train")):
+                pairs = own = [(file, label) for file, _ in opened.pairs]
+                opened._replace(pairs=own).announce(path)
         elif path is None:
             raise DynfewError("images that are not in a class folder need a label")
         else:

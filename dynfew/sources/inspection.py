@@ -10,11 +10,10 @@ from dynfew.errors import DynfewError, log, some
 from dynfew.images import decoding, reading
 from dynfew.images.reading import SUFFIXES, ImageLike, Region
 from dynfew.sources import inputs
-from dynfew.sources.folders import DEFECTS_FOLDER
 from dynfew.sources.found import Found
 from dynfew.sources.inputs import Images, LabelledImage, Source
 from dynfew.sources.label_files.boxes import as_shares
-from dynfew.sources.labels import as_label
+from dynfew.sources.labels import DEFECTS_FOLDER, as_label
 from dynfew.sources.layout import Layout, split_of
 from dynfew.sources.masks import is_mask_folder, marked_box, masks_among
 from dynfew.sources.walking import files_in, images_in

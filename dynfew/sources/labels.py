@@ -10,6 +10,11 @@ from urllib.parse import unquote
 from dynfew.base.escaping import printable
 from dynfew.errors import DynfewError
 
+# Where labelling tools and `dynfew sort` put what has no label.
+UNSURE_FOLDER, UNKNOWN_FOLDER, DEFECTS_FOLDER = "_unsure", "_unknown", "_defects"
+NO_CLASS = {UNSURE_FOLDER, UNKNOWN_FOLDER, DEFECTS_FOLDER, "no_label"}
+NO_CLASS |= {f"{start}unlabel{end}" for start in ("", "_") for end in ("ed", "led")}
+
 _END_PUNCTUATION = " .,;:!?。、"
 
 

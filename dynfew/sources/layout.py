@@ -21,6 +21,7 @@ class Layout(TypedDict, total=False):
 
 
 COLUMN_FLAGS = "path_column", "label_column"
+TABLE_FLAGS = *COLUMN_FLAGS, "image_root"
 _SPLITS = {
     "train": "train(ing)?",
     "validation": "val(id(ation)?)?|dev",
@@ -51,6 +52,11 @@ def chosen_split(
         if wanted in splits:
             return wanted
     raise DynfewError(f"{source} has no {asked} split, only {' and '.join(sorted(splits))}")
+
+
+def warn_of_unused(layout: Layout, flags: Collection[str], source: object) -> None:
+    for flag in filter(layout.get, flags):
+        log.warning(f"--{flag} does nothing for {source}")
 
 
 def checked(layout: Layout) -> Layout:

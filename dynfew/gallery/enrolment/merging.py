@@ -16,7 +16,7 @@ from dynfew.model.model import Model
 from dynfew.sources.inputs import LabelledImage, Source
 from dynfew.sources.label_files.exported import exported_rows, is_exported
 from dynfew.sources.labels import as_text
-from dynfew.sources.layout import Layout
+from dynfew.sources.layout import COLUMN_FLAGS, TABLE_FLAGS, Layout, warn_of_unused
 
 _ROLES = "", "ordinary", "strangers", "good", "defect"
 _SQLITE = b"SQLite format 3\0"
@@ -42,7 +42,9 @@ def is_from_a_gallery(given: object) -> bool:
 def read(path: Path, layout: Layout, enrolled: Mapping[str, Box | None]) -> Merged:
     """`enrolled` has the boxes of the gallery that takes it in, by digest."""
     path = Path(os.path.abspath(path))
-    return _table(path, layout, enrolled) if is_exported(path) else _gallery(path)
+    is_table = is_exported(path)
+    warn_of_unused(layout, ["split", *(COLUMN_FLAGS if is_table else TABLE_FLAGS)], path)
+    return _table(path, layout, enrolled) if is_table else _gallery(path)
 
 
 def _gallery(path: Path) -> Merged:

@@ -12,8 +12,7 @@ from dynfew.labelling.copying import Copier
 from dynfew.labelling.review.findings import Json
 from dynfew.labelling.review.state import CLOSED, State
 from dynfew.labelling.sort import Sorter
-from dynfew.sources.folders import DEFECTS_FOLDER, UNKNOWN_FOLDER, UNSURE_FOLDER
-from dynfew.sources.labels import folder_names
+from dynfew.sources.labels import DEFECTS_FOLDER, UNKNOWN_FOLDER, UNSURE_FOLDER, folder_names
 
 _NAMES = {
     "csv": ("-labels", ".csv"),

@@ -1,9 +1,10 @@
 """What every kind of label file gives, and how that becomes photos and regions."""
 
+import collections
 import math
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
@@ -54,14 +55,40 @@ def split_listed_in(file: Path) -> str | None:
     return split_of(file.stem.removeprefix("autosplit_").replace("trainval", "train"))
 
 
-def listed_splits(lists: Iterable[Path]) -> dict[str, str]:
-    """By photo's stem, from lists of names or paths such as `train.txt`."""
-    found: dict[str, str] = {}
-    for file in sorted(lists, key=lambda x: x.stem != "trainval"):  # Its parts' lists come later.
-        for line in text_of(file).splitlines() if (split := split_listed_in(file)) else ():
-            name = PureWindowsPath(line.strip())  # It knows both kinds of separator.
-            found[name.stem if name.suffix.lower() in SUFFIXES else name.name] = str(split)
-    return found
+class SplitLists:
+    """Lists of names or paths, such as `train.txt`."""
+
+    def __init__(self, files: Iterable[Path]) -> None:
+        self._by_end: dict[tuple[str, ...], set[Path]] = {}
+        for file in filter(split_listed_in, files):
+            for line in text_of(file).splitlines():
+                name = PureWindowsPath(line.strip())  # It knows both kinds of separator.
+                parts = (name.with_suffix("") if name.suffix.lower() in SUFFIXES else name).parts
+                for start in range(len(parts)):
+                    self._by_end.setdefault(parts[start:], set()).add(file)
+
+    def splits(self, folder: Path, stem: str) -> list[str | None]:
+        """Of a photo. Namesakes are told apart by the longest end of its path that is listed."""
+        ends = ((*folder.parts[start:], stem) for start in range(len(folder.parts) + 1))
+        files = sorted(next(filter(None, map(self._by_end.get, ends)), ()))
+        parts = [file for file in files if file.stem != "trainval"]
+        return [*dict.fromkeys(map(split_listed_in, parts or files))]
+
+
+def of_all_files(by_file: Mapping[Path, Sequence[Annotation]]) -> list[Annotation]:
+    """Two files that disagree on a photo are versions of one export, and must not add up."""
+    first: dict[object, tuple[Path, set[Annotation]]] = {}
+    for file, annotations in by_file.items():
+        by_photo = collections.defaultdict[tuple[Path, str, str | None], set[Annotation]](set)
+        for each in (x for x in annotations if not x.left_out):
+            by_photo[each.root, each.image, each.split].add(each)
+        for photo, own in by_photo.items():
+            if (rival := first.setdefault(photo, (file, own)))[1] != own:
+                raise ValueError(
+                    f"{rival[0].name} and {file.name} label {photo[1]} differently: give the file "
+                    "that you mean"
+                )
+    return [each for annotations in by_file.values() for each in annotations]
 
 
 def as_pairs(annotations: Sequence[Annotation], layout: Layout) -> list[tuple[File, str]]:

@@ -6,7 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from dynfew.images.reading import Box
-from dynfew.sources.label_files.annotations import Annotation, bounds, split_in, turned
+from dynfew.sources.label_files.annotations import (
+    Annotation,
+    bounds,
+    of_all_files,
+    split_in,
+    turned,
+)
 from dynfew.sources.label_files.peeking import json_of, mentions
 from dynfew.sources.layout import Layout
 
@@ -23,7 +29,7 @@ def own_files(files: Sequence[Path]) -> list[Path]:
 def read(own: Sequence[Path], root: Path, layout: Layout) -> list[Annotation]:
     """`label_column` names one of CVAT's attributes, which then stands in for the category."""
     attribute = layout.get("label_column")
-    found = [each for file in own for each in _read(file, root, attribute)]
+    found = of_all_files({file: _read(file, root, attribute) for file in own})
     if attribute and not any(each.label for each in found):
         raise ValueError(f"--label_column: no COCO annotation has the attribute {attribute!r}")
     return found
@@ -33,6 +39,7 @@ def _read(file: Path, root: Path, attribute: str | None) -> list[Annotation]:
     data, folder = json_of(file), file.parent
     images = {image["id"]: image for image in data["images"]}
     labels = {category["id"]: str(category["name"]) for category in data["categories"]}
+    cvats = {0: ""} | labels  # CVAT writes 0 for none.
     if len(images) < len({(image["id"], image["file_name"]) for image in data["images"]}):
         raise ValueError(f"in {file.name}, several images have the same id")
     split = split_in([*folder.relative_to(root).parts, file.stem])
@@ -43,7 +50,8 @@ def _read(file: Path, root: Path, attribute: str | None) -> list[Annotation]:
 
     def annotation(each: dict[str, Any]) -> Annotation:
         try:
-            image, label, box = images[each["image_id"]], labels[each["category_id"]], _box(each)
+            known = cvats if _is_cvats(each) else labels
+            image, label, box = images[each["image_id"]], known[each["category_id"]], _box(each)
         except (KeyError, TypeError, ValueError) as error:
             raise ValueError(
                 f"annotation {each.get('id', '?')} of {file.name} needs a listed image and "
@@ -51,11 +59,13 @@ def _read(file: Path, root: Path, attribute: str | None) -> list[Annotation]:
             ) from error
         size = (float(image["width"]), float(image["height"])) if image.get("width") else None
         label = str(each.get("attributes", {}).get(attribute, "")) if attribute else label
-        left_out = "crowd(s)" if _is_crowd(each) else None if label else "without a label"
+        is_crowd = each.get("iscrowd") and not _is_cvats(each)  # CVAT marks brushed masks so.
+        left_out = "crowd(s)" if is_crowd else None if label else "without a label"
         return Annotation(folder, image["file_name"], label, box, size, split, left_out)
 
-    # Captions have no category, and CVAT writes 0 for none.
-    own = [x for x in data["annotations"] if x.get("category_id") or x.get("category_id") in labels]
+    own = [
+        x for x in data["annotations"] if x.get("category_id") is not None and "caption" not in x
+    ]
     found = [*map(annotation, own)]
     if 2 * sum(map(_has_corners, own)) > len(own):
         raise ValueError(
@@ -65,9 +75,8 @@ def _read(file: Path, root: Path, attribute: str | None) -> list[Annotation]:
     return found
 
 
-def _is_crowd(annotation: dict[str, Any]) -> bool:
-    """CVAT marks every brushed mask as a crowd, and is known by its `attributes`."""
-    return bool(annotation.get("iscrowd")) and "attributes" not in annotation
+def _is_cvats(annotation: dict[str, Any]) -> bool:
+    return "attributes" in annotation
 
 
 def _has_corners(annotation: dict[str, Any]) -> bool:

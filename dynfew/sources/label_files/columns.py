@@ -98,6 +98,8 @@ def _opened(path: Path, layout: Layout) -> tuple[list[str], list[Row], int, list
             log.warning(f"{path} has no `split` column, so all of it is read")
         else:
             rows = [row for row in rows if split_of(row[1][splits]) == split_of(str(split))]
+            if not (rows or split_of(path.stem)):  # `train.csv` may have a `test.csv` beside it.
+                raise DynfewError(f"{path} has no row of the {split} split")
     if not rows:
         raise NoLabelFileError(f"{path} lists no images")
     return header, rows, column, classes

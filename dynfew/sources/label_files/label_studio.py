@@ -9,7 +9,7 @@ from typing import Any
 
 from dynfew.errors import some
 from dynfew.images.reading import Box
-from dynfew.sources.label_files.annotations import Annotation, bounds
+from dynfew.sources.label_files.annotations import Annotation, bounds, of_all_files
 from dynfew.sources.label_files.peeking import json_of, mentions
 from dynfew.sources.label_files.tables import Row, read_table
 from dynfew.sources.layout import Layout
@@ -19,7 +19,8 @@ NAME, FLAGS = "Label Studio", ("label_column", "path_column")
 _IMAGES = ("image", "img", "image_url", "url", "photo", "$undefined$")
 RECORDS = ("id", "annotation_id", "annotator", "created_at", "updated_at", "lead_time", "agreement")
 _REGIONS = ("rectanglelabels", "polygonlabels", "ellipselabels", "labels")
-_USUAL_FIELDS = ("choice", "label", "class")
+_USUAL_FIELDS = ("choice", "label")  # as its templates name their controls
+_SHAPES, _CHOICES = {"x", "points", "rle"}, {"choices", "taxonomy"}
 # A region or some choices, with the name of the control that made it under "from_name".
 Value = dict[str, Any]
 
@@ -34,7 +35,7 @@ def own_files(files: Sequence[Path]) -> list[Path]:
 def read(own: Sequence[Path], root: Path, layout: Layout) -> list[Annotation]:
     """JSON-MIN and CSV repeat a task for each of its annotations, of which the newest counts."""
     given = layout.get("path_column")
-    names, found = (given,) if given else _IMAGES, list[Annotation]()
+    names, found = (given,) if given else _IMAGES, {file: list[Annotation]() for file in own}
     for file in own:
         tasks = {
             _image(task, names): _latest(task) if "data" in task else _flat(task, names)
@@ -44,8 +45,8 @@ def read(own: Sequence[Path], root: Path, layout: Layout) -> list[Annotation]:
         for image, values in tasks.items():
             task = Annotation(file.parent, image, "")
             labelled = [*_of_task(task, [x for x in values if x["from_name"] in meant])]
-            found += labelled or [task._replace(left_out="without a label")]
-    return found
+            found[file] += labelled or [task._replace(left_out="without a label")]
+    return of_all_files(found)
 
 
 def newest_rows(header: list[str], rows: list[Row], image: int) -> list[Row]:
@@ -74,11 +75,12 @@ def _meant(tasks: list[list[Value]], given: str | None) -> set[str]:
         if given not in fields:
             raise ValueError(f"there is no field {given!r}, only {some(sorted(fields), 20)}")
         return {given}
-    if of_regions := {value["from_name"] for value in values if "choices" not in value}:
+    if of_regions := {value["from_name"] for value in values if _CHOICES.isdisjoint(value)}:
         return of_regions
-    if all(len({value["from_name"] for value in task}) < 2 for task in tasks):
-        return fields
-    if len(fields := fields.intersection(_USUAL_FIELDS) or fields) > 1:
+    # Fields that never meet may be one that was renamed, or a reason for giving no label.
+    if any(len({value["from_name"] for value in task}) > 1 for task in tasks):
+        fields = fields.intersection(_USUAL_FIELDS) or fields
+    if len(fields) > 1:
         raise ValueError(
             f"the label could be in {' or '.join(sorted(fields))}: give --label_column"
         )
@@ -105,17 +107,22 @@ def _image(task: dict[str, Any], names: Sequence[str]) -> str:
 
 def _of_task(task: Annotation, values: list[Value]) -> Iterator[Annotation]:
     image = task.image
-    if regions := [value for value in values if "choices" not in value]:
+    if regions := [value for value in values if _SHAPES & value.keys()]:
         for region in regions:
-            if not (labels := next((region[name] for name in _REGIONS if name in region), None)):
+            if not (labels := _labels(region)):
                 raise ValueError(
                     f"{image} has a region that is no labelled box, polygon or ellipse"
                 )
-            size = region.get("original_width", 1), region.get("original_height", 1)
+            size = region.get("original_width") or 1, region.get("original_height") or 1
             seen = size if size != (1, 1) else None
             yield task._replace(label=_one(labels, image), box=_box(region, *size), size=seen)
     elif values:
-        yield task._replace(label=_one([x for value in values for x in value["choices"]], image))
+        yield task._replace(label=_one([x for value in values for x in _labels(value)], image))
+
+
+def _labels(value: Value) -> list[str]:
+    paths = map("/".join, value.get("taxonomy", ()))
+    return [*paths, *(x for name in (*_REGIONS, "choices") for x in value.get(name, ()))]
 
 
 def _latest(task: dict[str, Any]) -> list[Value]:
@@ -126,18 +133,14 @@ def _latest(task: dict[str, Any]) -> list[Value]:
         if not x.get("was_cancelled")
     ]
     done.sort(key=lambda x: (bool(x.get("ground_truth")), _age(x)))
-    results = done[-1]["result"] if done else ()
-    # A shape and its label may be two results with one id.
-    values: dict[object, Value] = {}
-    for number, result in enumerate(results):
-        if {"choices", "x", "points", "rle"} & result.get("value", {}).keys():
-            sizes = {name: value for name, value in result.items() if name.startswith("original")}
-            first = {"from_name": result.get("from_name", "")}
-            values.setdefault(result.get("id", number), first).update(result["value"] | sizes)
-    return [
-        {k: v for k, v in x.items() if k != "choices" or x.keys().isdisjoint(_REGIONS)}
-        for x in values.values()
-    ]
+    # A shape, its label and its choices may be several results with one id.
+    by_id: dict[object, list[Value]] = {}
+    for number, result in enumerate(done[-1]["result"] if done else ()):
+        if (_SHAPES | _CHOICES) & result.get("value", {}).keys():
+            same = by_id.setdefault(result.get("id", number), [])
+            shape = {k: v for x in same for k, v in x.items() if k not in {*_REGIONS, *_CHOICES}}
+            same.append({"from_name": ""} | shape | result | result["value"])
+    return [value for same in by_id.values() for value in [*filter(_labels, same)] or same]
 
 
 def _flat(task: dict[str, Any], images: Sequence[str]) -> list[Value]:
@@ -146,7 +149,8 @@ def _flat(task: dict[str, Any], images: Sequence[str]) -> list[Value]:
     for name in sorted(task.keys() - {*_IMAGES, *images, *RECORDS}):
         field = {"choices": [task[name]]} if isinstance(task[name], str) else task[name]
         if isinstance(field, list):
-            values += [x | {"from_name": name} for x in field if isinstance(x, dict)]
+            own = (x for x in field if isinstance(x, dict) and (_SHAPES | _CHOICES) & x.keys())
+            values += [x | {"from_name": name} for x in own]
         elif isinstance(field, dict) and any(field.get("choices", ())):
             values.append(field | {"from_name": name})
     return values

@@ -1,5 +1,6 @@
 """Opens label files, and knows the files beside photos that hold no labels."""
 
+import codecs
 import json
 import re
 from collections.abc import Iterable
@@ -12,12 +13,15 @@ from dynfew.images.reading import SUFFIXES
 MAX_BYTES = 500_000_000
 RECORDS = re.compile(r"(?i)(\.(tf)?records?|\.tfrec|-\d{5}-of-\d{5})(\.gz)?$")
 _ANNOTATIONS_LISTS_AND_TABLES = re.compile(
-    r"(?i)\.((nd|geo)?jsonl?|xml|ya?ml|pbtxt|txt|lst|names|labels|[ct]sv|xlsx?|ods|parquet|mat)"
+    r"(?i)\.((nd|geo)?jsonl?|manifest|xml|ya?ml|pbtxt|txt|lst|names|labels|cls|[ct]sv|xlsx?|ods"
+    r"|parquet|mat)(\.gz)?$"
 )
 _PAPERWORK = re.compile(
     r"(?i)(read_?me|licen[cs]e|copying|copyright|notice|citation|credit|attribution|author"
     r"|changelog)s?([\W_].*)?|(notes?|info|sources?)\.txt"
 )
+# A row of numbers, or a header with a column of labels.
+_LABELS = re.compile(rb'(?i)^[\d.]+(\s+[\d.]+){4}|(^|[,;|\t])"?(label|class|category)"?([,;|\t]|$)')
 
 
 def text_of(file: Path) -> str:
@@ -45,17 +49,17 @@ def may_hold_labels(files: Iterable[Path]) -> list[Path]:
     return [
         file
         for file in files
-        if (_ANNOTATIONS_LISTS_AND_TABLES.fullmatch(file.suffix) or RECORDS.search(file.name))
+        if (_ANNOTATIONS_LISTS_AND_TABLES.search(file.name) or RECORDS.search(file.name))
         and file.is_file()
         and not (_is_paperwork(file) or _is_sidecar(file) or _is_answers(file))
     ]
 
 
 def _is_paperwork(file: Path) -> bool:
-    """`license_plate_1.xml` is none."""
-    if not _PAPERWORK.fullmatch(file.name):
+    """`license_plate_1.xml` is none, and nor is a `credit_cards.csv` with a column of labels."""
+    if not _PAPERWORK.fullmatch(file.name) or re.search(r"\d", file.stem):
         return False
-    return file.suffix.lower() in (".txt", ".csv") and not re.search(r"\d", file.stem)
+    return file.suffix.lower() in (".txt", ".csv") and not _LABELS.search(_first_line(file))
 
 
 def _is_sidecar(file: Path) -> bool:
@@ -68,8 +72,12 @@ def _is_sidecar(file: Path) -> bool:
 
 
 def _is_answers(file: Path) -> bool:
+    return b"known_probability" in _first_line(file)
+
+
+def _first_line(file: Path) -> bytes:
     with file.open("rb") as handle:
-        return b"known_probability" in handle.readline(4096)
+        return handle.readline(4096).removeprefix(codecs.BOM_UTF8).strip()
 
 
 def _within_the_limit(file: Path) -> Path:

@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 from dynfew.images.reading import SUFFIXES, Box
 from dynfew.sources.label_files.annotations import (
     Annotation,
+    SplitLists,
     bounds,
-    listed_splits,
     split_in,
     turned,
 )
@@ -36,23 +36,23 @@ def read(own: Sequence[Path], root: Path, layout: Layout) -> list[Annotation]:
             tree = ElementTree.parse(file)
         except (ElementTree.ParseError, LookupError, ValueError) as error:
             raise ValueError(f"{file.name} is not valid XML: {error}") from error
-        place, photos, splits = around(file.parent)
+        place, photos, lists = around(file.parent)
         # Photos are often renamed with their XML files, whose `filename` then names another.
         name = (photos.get(file.stem) or tree.findtext("filename") or file.stem).strip()
         size = float(tree.findtext("size/width") or 0), float(tree.findtext("size/height") or 0)
-        split = splits.get(file.stem) or split_in(file.parent.relative_to(root).parts)
+        splits = lists.splits(place, file.stem) or [split_in(file.parent.relative_to(root).parts)]
         for each in tree.iterfind("object"):
             label, box = (each.findtext("name") or "").strip(), _box(each)
             if not (label and box):
                 raise ValueError(f"an object in {file.name} lacks its `name` or its `bndbox`")
             is_difficult = (each.findtext("difficult") or "").strip().lower() in ("1", "true")
             left_out = "marked difficult" if is_difficult else None
-            annotations.append(Annotation(place, name, label, box, size, split, left_out))
+            annotations += [Annotation(place, name, label, box, size, x, left_out) for x in splits]
     return annotations
 
 
-def _around(folder: Path) -> tuple[Path, dict[str, str], dict[str, str]]:
-    """The folder of the photos that a folder annotates, and their names and splits by stem."""
+def _around(folder: Path) -> tuple[Path, dict[str, str], SplitLists]:
+    """The folder of the photos that a folder annotates, their names by stem, and their splits."""
     places = [folder]
     for above in [x for x in (folder, *folder.parents) if x.name.lower().startswith("annot")][:1]:
         below = folder.relative_to(above)
@@ -61,7 +61,7 @@ def _around(folder: Path) -> tuple[Path, dict[str, str], dict[str, str]]:
     for place in places:
         if photos := {f.stem: f.name for f in place.glob("*") if f.suffix.lower() in SUFFIXES}:
             break
-    return place, photos, listed_splits(places[-1].glob("ImageSets/Main/*.txt"))
+    return place, photos, SplitLists(places[-1].glob("ImageSets/Main/*.txt"))
 
 
 def _box(element: ElementTree.Element) -> Box | None:

@@ -13,8 +13,8 @@ from dynfew.errors import log
 from dynfew.images.reading import SUFFIXES
 from dynfew.sources.label_files.annotations import (
     Annotation,
+    SplitLists,
     bounds,
-    listed_splits,
     split_in,
     split_listed_in,
 )
@@ -26,6 +26,7 @@ from dynfew.sources.walking import files_in
 NAME, FLAGS = "YOLO", ()
 
 _YAML = ".yaml", ".yml"
+_NULLS = "", "null", "~"
 _SPLIT_KEYS = "train", "val", "validation", "test"
 _A_ROW = r"\A(\xef\xbb\xbf)?\s*\d+(\.0*)?([ \t]+-?([01]|\d?\.\d+|\d(\.\d+)?e-\d+)\.?(?=\s|$)){4}"
 Settings = dict[str, Any]  # of a file of names, whose `names` are by number
@@ -43,7 +44,7 @@ def own_files(files: Sequence[Path]) -> list[Path]:
     """A spoilt file among the sound ones is taken too, so that reading it names it."""
     names = [*filter(_names_classes, files)]
     texts = [f for f in files if f.suffix.lower() == ".txt" and f not in names]
-    texts = [file for file in texts if not split_listed_in(file)]
+    texts = [file for file in texts if not split_listed_in(file) or mentions(file, _A_ROW)]
     folders = {file.parent for file in texts if mentions(file, _A_ROW + r"|\A\Z" * bool(names))}
     rows = [file for file in texts if file.parent in folders]
     if rows and not names:
@@ -68,26 +69,30 @@ def read(own: Sequence[Path], root: Path, layout: Layout) -> list[Annotation]:
                 )
     if declaring := [file for file, each in settings.items() if each.keys() & _SPLIT_KEYS]:
         return [x for file in declaring for x in _declared(file, settings[file], layout)]
-    splits, found = listed_splits(root.glob("*.txt")), list[Annotation]()
+    lists, found = SplitLists(root.glob("*.txt")), list[Annotation]()
     nearest = functools.cache(lambda folder: _nearest(folder, [*settings]))
     for file in (each for each in own if each not in settings):
         folder = _swapped(file.parent, "labels", "images")
-        split = splits.get(file.stem) or split_in(file.parent.relative_to(root).parts)
-        photo = Annotation(folder if folder.is_dir() else file.parent, file.stem, "", split=split)
-        found += _rows(file, settings[nearest(file.parent)], photo)
+        folder, above = folder if folder.is_dir() else file.parent, file.parent.relative_to(root)
+        for split in lists.splits(folder, file.stem) or [split_in(above.parts)]:
+            photo = Annotation(folder, file.stem, "", split=split)
+            found += _rows(file, settings[nearest(file.parent)], photo)
     return found
 
 
 def _declared(file: Path, settings: Settings, layout: Layout) -> Iterator[Annotation]:
     """Each split is folders, photos, or lists of them. A photo may be in several."""
-    base = _base(file, settings.get("path") or ".", layout)
+    base = _base(file, "." if settings.get("path", "") in _NULLS else settings["path"], layout)
     for key in (x for x in _SPLIT_KEYS if x in settings):
         entries = [settings[key]] if isinstance(settings[key], str) else settings[key]
-        for entry in (x.replace("\\", "/") for x in entries if x not in ("", "null", "~")):
+        found = list[Annotation]()
+        # Without it, the validation photos would be enrolled in its place.
+        is_needed = key == "train" and layout.get("split") in (None, "train", "all")
+        for entry in (x.replace("\\", "/") for x in entries if x not in _NULLS):
             places = [base / entry, base / entry.removeprefix("../")]  # Roboflow adds a `../`.
             if not (place := next(filter(Path.exists, places), None)):
                 missing = f"`{key}` in {file.name} is {places[0]}, which does not exist"
-                if key == "train" and layout.get("split") in (None, "train", "all"):
+                if is_needed:
                     raise ValueError(f"{missing}: correct that line")
                 log.warning(missing)
                 continue
@@ -100,7 +105,10 @@ def _declared(file: Path, settings: Settings, layout: Layout) -> Iterator[Annota
                 folders = _swapped(photo.parent, "images", "labels"), photo.parent
                 for rows in [*filter(Path.exists, (x / f"{photo.stem}.txt" for x in folders))][:1]:
                     each = Annotation(photo.parent, str(photo), "", split=split_of(key))
-                    yield from _rows(rows, settings, each)
+                    found += _rows(rows, settings, each)
+        if is_needed and not found:
+            raise ValueError(f"no photo of `train` in {file.name} has a row in `labels/`")
+        yield from found
 
 
 def _base(file: Path, path: str, layout: Layout) -> Path:
@@ -193,7 +201,9 @@ def _settings(file: Path) -> Settings:
         if {*by_id.values()} != {*found["names"]}:
             raise ValueError(f"{file.name} and notes.json have different classes: delete one")
         found["names"] = by_id
-    if isinstance(names := found["names"], str):
+    names = found["names"]
+    numbered = names if isinstance(names, dict) else dict(enumerate(names))
+    is_sound = all(str(n).isdecimal() and isinstance(x, str) for n, x in numbered.items())
+    if isinstance(names, str) or not is_sound:
         raise ValueError(f"`names` in {file.name} must be a list, such as [cat, dog]")
-    numbered = names.items() if isinstance(names, dict) else enumerate(names)
-    return found | {"file": file, "names": {int(number): name for number, name in numbered}}
+    return found | {"file": file, "names": {int(number): name for number, name in numbered.items()}}
