@@ -42,6 +42,8 @@ class Checked:
                 choices = ", ".join(rules["choices"])
                 raise DynfewError(f"{field.name} must be one of {choices}, not {value!r}")
             for number in value if isinstance(value, tuple) else [value]:
+                if rules["least"] is not None and isinstance(number, str):
+                    raise DynfewError(f"{field.name} takes numbers, and not the text {number!r}")
                 if rules["least"] is not None and not rules["least"] <= number < math.inf:
                     raise DynfewError(
                         f"{field.name} must be at least {rules['least']}, not {number}"

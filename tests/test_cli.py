@@ -120,7 +120,8 @@ def test_evaluate_prints_json_and_warns_of_training_classes(cli, model, training
     [unequal] = json.loads(
         cli(*words, "--unequal", "--ways=5", "--shots=1-20", "--episodes=3").out
     )["results"]
-    assert unequal["shots"] == list(range(1, 21)) and unequal["accuracy"] > 0.7
+    # The largest class has 8 photos, of which one must be a query.
+    assert unequal["shots"] == list(range(1, 8)) and unequal["accuracy"] > 0.7
 
 
 MISTAKES = [

@@ -186,6 +186,8 @@ def test_a_gallery_uses_what_training_learnt(tmp_path, training_data, backbone, 
 def test_naming_a_comparator_chooses_that_head(tmp_path, training_data):
     dynfew.train(training_data, tmp_path, **TINY, comparator="cosine", steps=0)
     assert type(open_model(tmp_path, None).paper_head().comparator).__name__ == "Cosine"
+    with pytest.raises(DynfewError, match="shots takes numbers"):
+        dynfew.evaluate(training_data, shots="1,2")
     with pytest.raises(DynfewError, match="drop --residual"):
         dynfew.train(training_data, tmp_path / "other", **TINY, residual=True, encoder="sum")
 

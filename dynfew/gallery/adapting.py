@@ -41,7 +41,7 @@ def adapt_to(path: Path, workdir: Path, given: Json) -> Adaptation:
         )
     if np.median(counts) < LEAST_TO_ADAPT and given.get("steps") is None:
         raise DynfewError(
-            f"the middle class has {np.median(counts):g} different photos, and below about "
+            f"the median class has {np.median(counts):g} different photos, and below about "
             f"{LEAST_TO_ADAPT} training gains nothing dependable: enrol more, or give "
             f"--steps={_STEPS} to try anyway"
         )

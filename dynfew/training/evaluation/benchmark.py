@@ -62,7 +62,8 @@ def evaluate(
         return Result(ways, shots, settings.episodes, *mean_and_interval(accuracies))
 
     if settings.unequal:
-        return [result(ways, settings.shots) for ways in all_ways]
+        possible = tuple(count for count in settings.shots if count < counts.max())
+        return [result(ways, possible) for ways in all_ways]
     return [result(ways, shots) for ways in all_ways for shots in settings.shots]
 
 
