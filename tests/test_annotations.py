@@ -13,6 +13,7 @@ from dynfew import DynfewError, Gallery
 from dynfew.images import reading
 from dynfew.sources.folders import read_classes
 from dynfew.sources.inputs import labelled
+from dynfew.sources.inspection import defects
 from tests.helpers import picture
 
 LABELS = ["007", "no"]
@@ -172,6 +173,7 @@ def test_voc_takes_its_splits_from_its_lists(tmp_path):
 def test_annotations_that_cannot_be_read_stop_and_are_named(tmp_path, name, text, message):
     scenes(tmp_path / "images")
     write(tmp_path / "images/s.1.png.json", {"title": "a sidecar"})
+    write(tmp_path / "credits.csv", "class,author,license")
     for paperwork in ("README.roboflow.txt", "LICENSE.txt"):
         write(tmp_path / paperwork, "Free to use.")
     assert len(read_classes(tmp_path)["images"]) == 2
@@ -571,6 +573,8 @@ def test_validation_photos_never_stand_in_for_yolos_unlabelled_train(tmp_path):
     with pytest.raises(DynfewError, match="no photo of `train`"):
         read_classes(tmp_path)
     assert [*read_classes(tmp_path, {"split": "val"})] == LABELS
+    write(tmp_path / "data.yaml", "train:\nval: images/val\nnames: [007, no]")
+    assert [*read_classes(tmp_path)] == LABELS
 
 
 @pytest.mark.parametrize(
@@ -597,11 +601,16 @@ def test_an_export_does_not_hide_the_other_labels_in_its_folder(tmp_path):
     with pytest.raises(DynfewError, match=r"labels\.csv has other classes"):
         read_classes(tmp_path)
     table.unlink()
+    scenes(tmp_path / "runs/train")
+    (tmp_path / "runs/train/s.0.png").rename(tmp_path / "runs/train/results.png")
+    write(tmp_path / "runs/train/results.csv", "epoch,loss\n1,0.5")
     write(tmp_path / "JPEGImages/s.1.json", {"shapes": []})
     assert [*read_classes(tmp_path)] == LABELS
     (tmp_path / "Annotations/s.1.xml").unlink()
     with pytest.raises(DynfewError, match=r"another kind \(s\.1\.json"):
         read_classes(tmp_path)
+    write(tmp_path / "JPEGImages/s.0.json", {"shapes": []})
+    assert [*read_classes(tmp_path)] == ["007"]
 
 
 def test_a_class_folder_without_annotations_is_not_dropped(tmp_path):
@@ -611,9 +620,11 @@ def test_a_class_folder_without_annotations_is_not_dropped(tmp_path):
         for file in tmp_path.glob(f"voc/*/s.{kind}.*"):
             file.rename(folder / file.name)
     assert [*read_classes(tmp_path / "set")] == LABELS
-    scenes(tmp_path / "set/third")
-    with pytest.raises(DynfewError, match="third has no annotation"):
+    scenes(tmp_path / "set/good")
+    with pytest.raises(DynfewError, match="good has no annotation"):
         read_classes(tmp_path / "set")
+    [source] = defects(tmp_path / "set", None, {}, ())
+    assert [image.label for image in source.images] == LABELS
 
 
 @pytest.mark.parametrize("stem", ["license_plate", "credit_card", "test"])
@@ -646,6 +657,10 @@ def test_label_studios_taxonomies_and_choices_for_a_region_are_fields(tmp_path):
     assert read({"box": shape} | kind, 1) == ("wren", shares)
     assert read({"box": region} | kind, 1) == ("007", shares)
     assert read({"box": region} | kind, 1, label_column="kind") == ("wren", shares)
+    state = {"state": shape | {"labels": ["occluded"]}}
+    assert read(state | {"label": region}, 1) == ("007", shares)
+    with pytest.raises(DynfewError, match="box or state"):
+        read(state | {"box": region}, 1)
     whole = {"species": {"taxonomy": [["bird", "wren"]]}, "quality": {"choices": ["sharp"]}}
     assert read(whole, None, label_column="species") == ("bird/wren", None)
     with pytest.raises(DynfewError, match="quality or species"):
@@ -676,6 +691,7 @@ def test_one_label_takes_the_training_split_and_says_so(tmp_path, caplog, part):
     [source] = labelled(tmp_path / part, "bolt", {}, (), False)
     assert [Path(image.path).parent.name for image in source.images] == ["train"] * 2
     assert "split train; 2 photo(s)" in caplog.text
+    assert len(labelled(tmp_path / "images/val", "bolt", {}, (), False)[0].images) == 2
     assert len(labelled(tmp_path / part, "bolt", {"split": "all"}, (), False)[0].images) == 4
 
 

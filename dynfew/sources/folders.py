@@ -89,6 +89,7 @@ class Reader:
         if found := read_export(path, self._layout, self._usual_split):
             if path.is_dir():
                 rivals.require_meant(path, found, self._known)
+                rivals.require_all_annotated(path, found, self._layout.get("good_folder"))
                 rivals.require_no_rival_table(path, found, self._table)
         elif is_manifest(path):
             found = self._table(path, is_given=True)
@@ -249,8 +250,11 @@ def photos_of_split(root: Path, layout: Layout, usual: str | None) -> Found:
     files, split = images_in(root, layout.get("annotations") is False), layout.get("split")
     warn_of_unused(layout, TABLE_FLAGS, f"the folder {root}")
     if usual and not split:
-        splits = {*filter(None, map(split_of, {x for f in files for x in _folders(f, root)}))}
-        split = chosen_split(splits, None, usual, root) if len(splits) > 1 else None
+        own = {file: {*filter(None, map(split_of, _folders(file, root)))} for file in files}
+        if usual in (splits := set[str]().union(*own.values())) and len(splits) > 1:
+            split = usual
+            if strays := [str(file) for file in files if not own[file]]:
+                log.warning(f"passed over {some(strays)}, which no split holds")
     if split and split != "all":
         wanted = split_of(split)
         if not (files := [x for x in files if wanted in map(split_of, _folders(x, root))]):

@@ -71,6 +71,7 @@ def defects(
 ) -> list[Source]:
     """As for classes, but each is a whole photo, and its box or mask only marks the defect."""
     sources, good = [], 0
+    layout = layout | {"good_folder": layout.get("good_folder") or GOOD}  # It needs no boxes.
     for given in itertools.chain(*map(_kinds_in, inputs.one_by_one(images))):
         is_listing = isinstance(given, str | os.PathLike) and not reading.is_image(Path(given))
         kind = label or (None if is_listing else DEFECTIVE)

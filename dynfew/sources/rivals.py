@@ -10,7 +10,7 @@ from pathlib import Path
 from dynfew.errors import DynfewError, some
 from dynfew.images.reading import SUFFIXES, Region
 from dynfew.sources.found import Found
-from dynfew.sources.label_files.annotations import split_in
+from dynfew.sources.label_files.annotations import split_in, split_listed_in
 from dynfew.sources.label_files.columns import is_manifest
 from dynfew.sources.label_files.exported import is_exported
 from dynfew.sources.label_files.peeking import may_hold_labels
@@ -78,18 +78,40 @@ def require_meant(path: Path, export: Found, known: Collection[str]) -> None:
         )
     classes = {*known, *(label for _, label in pairs)}
     in_classes = [(x, label) for file, label in pairs if (x := Path(file).parent.name) in classes]
-    if export.split is None and all(Path(file).parent.name == label for file, label in pairs):
-        folders = {x.name for x in {file.parent for file in photos} if not is_mask_folder(x)}
-        if lacking := sorted(folders - NO_CLASS - {label for _, label in pairs}):
-            raise DynfewError(
-                f"among the class folders of {path}, {some(lacking)} has no annotation: annotate "
-                "or move it, or give --noannotations for whole photos"
-            )
     # `sort` takes annotation files along, and what they say is older than its folders.
     if (path / UNSURE_FOLDER).is_dir() or (path / UNKNOWN_FOLDER).is_dir():
         in_classes = [(Path(file).parent.name, label) for file, label in pairs]
     if 2 * sum(folder != label for folder, label in in_classes) > len(pairs):
         raise DynfewError(f"the class folders of {path} disagree with its annotations: {advice}")
+
+
+def require_all_annotated(path: Path, export: Found, good_folder: str | None) -> None:
+    """Photos without annotations are passed over, unless they have labels of another kind."""
+    files = files_in(root := Path(os.path.abspath(path)))
+    annotated = {Path(os.path.abspath(file)) for file, _ in export.pairs}
+    others = [x for x in files if x.suffix.lower() in SUFFIXES and x not in annotated]
+    label_files = [file for file in may_hold_labels(files) if not split_listed_in(file)]
+    # If annotated photos have such files too, the export was converted from them.
+    folders, stems = {x.parent for x in annotated}, {x.stem for x in annotated}
+    kinds = {file.suffix for file in label_files if file.stem in stems}
+    stems = {photo.stem for photo in others if photo.parent in folders}
+    if foreign := [x.name for x in label_files if x.stem in stems and x.suffix not in kinds]:
+        raise DynfewError(
+            f"{path} is {export.format}, but some photos have only labels of another kind "
+            f"({some(foreign, 3)}): convert those, or move them"
+        )
+    if export.split or any(Path(file).parent.name != label for file, label in export.pairs):
+        return
+    seen, spared = (
+        {x.with_suffix("") for x in label_files},
+        {*NO_CLASS, (good_folder or "").lower()},
+    )
+    bare = {x.parent for x in others if x.with_suffix("") not in seen} - folders - {root}
+    if names := sorted(x.name for x in bare if not (x.name.lower() in spared or is_mask_folder(x))):
+        raise DynfewError(
+            f"among the class folders of {path}, {some(names)} has no annotation: annotate or move "
+            "it, or give --noannotations for whole photos"
+        )
 
 
 def _around_an_image_folder(folder: Path, is_flat: bool) -> list[Path]:
@@ -102,4 +124,5 @@ def _around_an_image_folder(folder: Path, is_flat: bool) -> list[Path]:
     if not (is_a_split or folder.name.lower() in _IMAGE_FOLDERS):
         return []
     beside = [x for x in folder.parent.glob("*/") if _LABEL_FOLDERS.match(x.name)]
-    return may_hold_labels([*folder.parent.glob("*.*"), *(f for x in beside for f in files_in(x))])
+    files = [*folder.parent.glob("*.*"), *(f for x in beside for f in files_in(x))]
+    return may_hold_labels(x for x in files if not is_a_split or split_in([x.stem]))

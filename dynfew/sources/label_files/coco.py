@@ -63,9 +63,8 @@ def _read(file: Path, root: Path, attribute: str | None) -> list[Annotation]:
         left_out = "crowd(s)" if is_crowd else None if label else "without a label"
         return Annotation(folder, image["file_name"], label, box, size, split, left_out)
 
-    own = [
-        x for x in data["annotations"] if x.get("category_id") is not None and "caption" not in x
-    ]
+    own = [x for x in data["annotations"] if x.get("category_id") is not None]
+    own = [x for x in own if x.get("bbox") or "caption" not in x]
     found = [*map(annotation, own)]
     if 2 * sum(map(_has_corners, own)) > len(own):
         raise ValueError(

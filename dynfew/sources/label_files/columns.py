@@ -7,7 +7,7 @@ from pathlib import Path
 from dynfew.errors import DynfewError, log, some
 from dynfew.sources.found import Found
 from dynfew.sources.label_files import label_studio
-from dynfew.sources.label_files.annotations import Annotation, as_pairs
+from dynfew.sources.label_files.annotations import Annotation, as_pairs, split_in
 from dynfew.sources.label_files.box_columns import boxes_in
 from dynfew.sources.label_files.cells import one_label_each
 from dynfew.sources.label_files.tables import NESTED, NoHeaderError, Row, key_of, read_table
@@ -98,7 +98,7 @@ def _opened(path: Path, layout: Layout) -> tuple[list[str], list[Row], int, list
             log.warning(f"{path} has no `split` column, so all of it is read")
         else:
             rows = [row for row in rows if split_of(row[1][splits]) == split_of(str(split))]
-            if not (rows or split_of(path.stem)):  # `train.csv` may have a `test.csv` beside it.
+            if not (rows or split_in([path.stem])):  # `train.csv` may have a `test.csv` beside it.
                 raise DynfewError(f"{path} has no row of the {split} split")
     if not rows:
         raise NoLabelFileError(f"{path} lists no images")

@@ -69,14 +69,16 @@ def _age(record: dict[str, Any]) -> tuple[float, int]:
 
 def _meant(tasks: list[list[Value]], given: str | None) -> set[str]:
     """The fields that hold the labels. Others, such as a photo's site, must not fill their gaps."""
-    values = [value for task in tasks for value in task]
-    fields = {value["from_name"] for value in values}
+    fields = {value["from_name"] for task in tasks for value in task}
     if given:
         if given not in fields:
             raise ValueError(f"there is no field {given!r}, only {some(sorted(fields), 20)}")
         return {given}
-    if of_regions := {value["from_name"] for value in values if _CHOICES.isdisjoint(value)}:
-        return of_regions
+    regions = [[value for value in task if _CHOICES.isdisjoint(value)] for task in tasks]
+    if any(regions):
+        fields = {value["from_name"] for own in regions for value in own}
+        if all(len({x.get("id", n) for n, x in enumerate(own)}) == len(own) for own in regions):
+            return fields  # No region has a label in two of them.
     # Fields that never meet may be one that was renamed, or a reason for giving no label.
     if any(len({value["from_name"] for value in task}) > 1 for task in tasks):
         fields = fields.intersection(_USUAL_FIELDS) or fields

@@ -20,8 +20,10 @@ _PAPERWORK = re.compile(
     r"(?i)(read_?me|licen[cs]e|copying|copyright|notice|citation|credit|attribution|author"
     r"|changelog)s?([\W_].*)?|(notes?|info|sources?)\.txt"
 )
-# A row of numbers, or a header with a column of labels.
-_LABELS = re.compile(rb'(?i)^[\d.]+(\s+[\d.]+){4}|(^|[,;|\t])"?(label|class|category)"?([,;|\t]|$)')
+# A row of numbers, or a header that has labels and no credits.
+_LABELS = re.compile(
+    rb'(?i)[\d.]+(\s+[\d.]+){4}|(?!.*(author|licen[cs]e))(.*[,;|\t])?"?(label|class)"?([,;|\t]|$)'
+)
 
 
 def text_of(file: Path) -> str:
@@ -59,7 +61,7 @@ def _is_paperwork(file: Path) -> bool:
     """`license_plate_1.xml` is none, and nor is a `credit_cards.csv` with a column of labels."""
     if not _PAPERWORK.fullmatch(file.name) or re.search(r"\d", file.stem):
         return False
-    return file.suffix.lower() in (".txt", ".csv") and not _LABELS.search(_first_line(file))
+    return file.suffix.lower() in (".txt", ".csv") and not _LABELS.match(_first_line(file))
 
 
 def _is_sidecar(file: Path) -> bool:

@@ -7,11 +7,10 @@ import collections
 import csv
 from pathlib import Path
 
-from dynfew.errors import DynfewError, some
-from dynfew.images.reading import SUFFIXES
+from dynfew.errors import DynfewError
 from dynfew.sources.found import Found
 from dynfew.sources.label_files import coco, label_studio, tfrecords, voc, yolo
-from dynfew.sources.label_files.annotations import Annotation, as_pairs, split_listed_in
+from dynfew.sources.label_files.annotations import Annotation, as_pairs
 from dynfew.sources.label_files.peeking import may_hold_labels
 from dynfew.sources.layout import COLUMN_FLAGS, Layout, chosen_split
 from dynfew.sources.walking import files_in
@@ -25,8 +24,7 @@ def read_export(path: Path, layout: Layout, usual_split: str) -> Found | None:
     if layout.get("annotations") is False:
         return None
     try:
-        everything = files_in(path) if path.is_dir() else []
-        files = may_hold_labels(everything) if path.is_dir() else yolo.with_its_rows(path)
+        files = may_hold_labels(files_in(path)) if path.is_dir() else yolo.with_its_rows(path)
         found = {tool: own for tool in _FORMATS if (own := tool.own_files(files))}
         if len(found) > 1:
             kinds = " and ".join(f"{tool.NAME} ({own[0].name})" for tool, own in found.items())
@@ -36,13 +34,6 @@ def read_export(path: Path, layout: Layout, usual_split: str) -> Found | None:
                 if layout.get(flag) and flag not in tool.FLAGS:
                     raise ValueError(f"--{flag} does not go with {tool.NAME}")
             annotations = tool.read(own, path if path.is_dir() else path.parent, layout)
-            read = {file.stem for file in own} | {Path(x.image).stem for x in annotations}
-            unread = {x.stem for x in everything if x.suffix.lower() in SUFFIXES} - read
-            if others := [x.name for x in files if x.stem in unread and not split_listed_in(x)]:
-                raise ValueError(
-                    f"it is {tool.NAME}, but some photos have only labels of another kind "
-                    f"({some(others, 3)}): convert those, or move them"
-                )
             return _of_split(annotations, layout, usual_split, Found([], tool.NAME, path))
     except (ValueError, csv.Error) as error:
         raise DynfewError(f"{path}: {error}") from error

@@ -85,7 +85,7 @@ def _declared(file: Path, settings: Settings, layout: Layout) -> Iterator[Annota
     base = _base(file, "." if settings.get("path", "") in _NULLS else settings["path"], layout)
     for key in (x for x in _SPLIT_KEYS if x in settings):
         entries = [settings[key]] if isinstance(settings[key], str) else settings[key]
-        found = list[Annotation]()
+        found, has_photos = list[Annotation](), False
         # Without it, the validation photos would be enrolled in its place.
         is_needed = key == "train" and layout.get("split") in (None, "train", "all")
         for entry in (x.replace("\\", "/") for x in entries if x not in _NULLS):
@@ -101,12 +101,13 @@ def _declared(file: Path, settings: Settings, layout: Layout) -> Iterator[Annota
                 lines = [*filter(None, map(str.strip, text_of(place).splitlines()))]
                 photos = locate(lines, place.parent, None) if lines else []
             photos = [photo for photo in photos if photo.suffix.lower() in SUFFIXES]
+            has_photos |= bool(photos)
             for photo in map(Path, map(os.path.abspath, photos)):
                 folders = _swapped(photo.parent, "images", "labels"), photo.parent
                 for rows in [*filter(Path.exists, (x / f"{photo.stem}.txt" for x in folders))][:1]:
                     each = Annotation(photo.parent, str(photo), "", split=split_of(key))
                     found += _rows(rows, settings, each)
-        if is_needed and not found:
+        if is_needed and has_photos and not found:
             raise ValueError(f"no photo of `train` in {file.name} has a row in `labels/`")
         yield from found
 
