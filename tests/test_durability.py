@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info
 
 from dynfew import DynfewError, Gallery
 from dynfew.backbones.cache import FeatureCache
@@ -25,6 +26,7 @@ from dynfew.errors import muted_stderr
 from dynfew.features import Features
 from dynfew.gallery.store import tables as store
 from dynfew.labelling.review.server import serving
+from dynfew.model import rows
 from dynfew.model.classes.learner import ClassLearner
 from dynfew.model.inspection.learner import InspectionLearner
 from tests.conftest import CLASSES
@@ -131,6 +133,23 @@ def test_threads_that_mute_standard_error_at_once_leave_it_as_it_was():
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(4)))
     assert os.path.samestat(os.fstat(2), before)
+
+
+def test_scoring_takes_one_blas_thread_and_gives_the_rest_back(gallery, monkeypatch):
+    def threads():
+        return {x["num_threads"] for x in threadpool_info() if "numpy" in x["filepath"]}
+
+    def columns(*arguments):
+        together.wait(60)
+        seen.append(threads())
+        together.wait(60)
+        return plain(*arguments)
+
+    before, plain, seen, together = threads(), rows.columns, [], threading.Barrier(2)
+    monkeypatch.setattr(rows, "columns", columns)
+    with ThreadPoolExecutor(2) as pool:
+        [*pool.map(gallery.predict, [picture(0, 0)] * 2)]
+    assert (seen, threads()) == ([{1}, {1}], before)
 
 
 def test_no_two_threads_are_in_pythons_parser_at_once(gallery, tmp_path, monkeypatch):

@@ -8,6 +8,7 @@ import numpy as np
 
 from dynfew.backbones.embedder import Embedder
 from dynfew.backbones.loading import Embedded, Loaded, Source
+from dynfew.base.machine import one_blas_thread
 from dynfew.base.storage import Arrays
 from dynfew.features import Array, Features
 from dynfew.model import rows
@@ -44,6 +45,7 @@ class Scorer:
         cache = self.embedder.cache(count) if cached and not on_gpu else None
         graph = self._graph if on_gpu else None
 
+        @one_blas_thread()
         def score(loaded: Loaded) -> Scored:
             if not (readable := [item for item in loaded.items if not item.error]):
                 return Scored(loaded.items, {})

@@ -9,10 +9,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from threadpoolctl import threadpool_limits
 from waitress import wasyncore
 from waitress.server import create_server
 
+from dynfew.base.machine import one_blas_thread
 from dynfew.base.storage import python_parser
 from dynfew.errors import DynfewError
 from dynfew.serving.http.app import LOOPBACK, MOST_BYTES, MOST_REQUESTS, make_app
@@ -48,8 +48,7 @@ def serve(
         socket.create_server((host, port), family=family) as listener,
         contextlib.closing(start()) as live,
         contextlib.closing(keeper) if keeper else contextlib.nullcontext(),
-        # NumPy's threads spin after scoring, and would take cores from the backbone.
-        threadpool_limits(1, "blas"),
+        one_blas_thread(),
     ):
         with python_parser:
             app = make_app(live, token, keeper)
