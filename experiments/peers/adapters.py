@@ -18,6 +18,8 @@ from PIL import Image
 from torchvision.transforms import v2
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+# As in dynfew: bfloat16 wherever the device multiplies it in hardware.
+BFLOAT16 = DEVICE == "cuda" or torch.cpu.get_capabilities().get("avx512_bf16", False)
 PREPARE = v2.Compose([v2.Resize((224, 224)), v2.PILToTensor()])
 AUGMENT = v2.Compose([v2.RandomResizedCrop(224, (0.42, 1)), v2.ColorJitter(0.2, 0.25)])
 
@@ -35,7 +37,7 @@ def trial(weights: str, examples: Any, test: Any, steps: int) -> dict[str, float
     model = peft.get_peft_model(tower, peft.LoraConfig(r=8, target_modules=layers)).to(DEVICE)
 
     def vectors(images: Any) -> Any:
-        with torch.autocast(DEVICE, torch.bfloat16, enabled=DEVICE == "cuda"):
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=BFLOAT16):
             found = model(pixel_values=images / 127.5 - 1).pooler_output
         return torch.nn.functional.normalize(found.float())
 
