@@ -8,6 +8,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 from dynfew import DynfewError, Gallery
+from dynfew.sources.folders import read_classes
 from dynfew.sources.inspection import parts_in
 from tests.helpers import picture, write_classes
 
@@ -393,3 +394,21 @@ def test_parts_may_turn_freely_on_request(line):
     assert sum(answer.known for answer in line.predict(turned)) <= 2
     line.enroll(rotation=True)
     assert sum(answer.known for answer in line.predict(turned)) >= 7
+
+
+def test_good_folder_is_never_ignored_in_silence(tmp_path, model, caplog):
+    photos, gallery = tmp_path / "photos", Gallery(tmp_path / "g")
+    for kind, name in enumerate(["ok", "bent"]):
+        (photos / name).mkdir(parents=True)
+        for variant in range(4):
+            part(kind, variant).save(photos / name / f"{variant}.png")
+    for call in (
+        lambda **layout: gallery.enroll(photos, model=model, **layout),
+        lambda **layout: gallery.predict(photos, **layout),
+        lambda **layout: read_classes(photos, layout),
+    ):
+        caplog.clear()
+        call()
+        assert "--good_folder" not in caplog.text
+        call(good_folder="ok")
+        assert "--good_folder does nothing" in caplog.text

@@ -35,7 +35,7 @@ from dynfew.settings import DEFAULT_SHOTS, EXPORT_FORMATS
 from dynfew.sources import inputs, listing, tensors
 from dynfew.sources.inputs import Images
 from dynfew.sources.labels import as_label
-from dynfew.sources.layout import Layout, checked
+from dynfew.sources.layout import Layout, checked, warn_of_unused
 
 if TYPE_CHECKING:
     from dynfew.gallery.prediction import Predictor
@@ -123,6 +123,8 @@ class Gallery:
         request.add_words(label, description)
         if defects is not None:
             request.add_defects(defects, label)
+        else:
+            warn_of_unused(layout, ["good_folder"], "an enrolment without --defects")
         if strangers is not None:
             request.add_strangers(strangers)
         if unlabelled is not None:

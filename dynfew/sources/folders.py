@@ -56,6 +56,7 @@ def read_classes(
 ) -> ImageSet:
     """Images by label. Labels are spelt as the `known` ones are."""
     layout = layout or {}
+    warn_of_unused(layout, ["good_folder"], f"{path}, which is read as classes")
     pairs = Reader(layout, usual_split, known).read(path).pairs
     labels = spellings({name for _, name in pairs}, known, layout.get("keep_spellings", False))
     classes: ImageSet = {}

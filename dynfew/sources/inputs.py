@@ -19,7 +19,7 @@ from dynfew.sources.label_files.columns import is_manifest, read_manifest
 from dynfew.sources.label_files.peeking import RECORDS
 from dynfew.sources.label_files.tools import read_export
 from dynfew.sources.labels import as_text, spellings
-from dynfew.sources.layout import Layout
+from dynfew.sources.layout import Layout, warn_of_unused
 
 Images = ImageLike | Iterable[ImageLike] | tensors.TensorDataset
 
@@ -75,6 +75,7 @@ def path_of(image: ImageLike) -> str | None:
 
 def unlabelled(images: Images, layout: Layout) -> list[ImageLike]:
     """Each single image, with folders and label files opened."""
+    warn_of_unused(layout, ["good_folder"], "photos without labels")
     found: list[ImageLike] = []
     for source in one_by_one(images):
         opened = _opened(source, layout)
